@@ -1,0 +1,1 @@
+"""The bounds, the loop and the certificate. Nothing here sees X or scikit-learn."""
