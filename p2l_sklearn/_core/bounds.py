@@ -191,7 +191,9 @@ def _log_psi(k: int, n: int, delta: float, eps: float, two_sided: bool) -> float
     if two_sided:
         log_far = _log_sf(k, 4 * n + 1, eps)
         near = math.exp(_log_sf(k, n + 1, eps) - log_far)
-        log_total = log_far + math.log(math.exp(log_total - log_far) / 2 + (1 - near) / 6)
+        log_total = log_far + math.log(
+            math.exp(log_total - log_far) / 2 + (1 - near) / 6
+        )
     return math.log(delta) + log_total - math.log(n * eps) - _log_pmf(k, n, eps)
 
 

@@ -108,13 +108,7 @@ def pick_to_learn(
 
     # The last pass is the returned model's own, and no refit follows it.
     scores = scores or trainee.score(rows)
-    if rules.size is not None:
-        worst = _worst(scores, rules.size - len(picks))
-    else:
-        if guided:
-            # It only adds rows: those that failed the faster scoring still count.
-            scores = Scores(scores.fails | guided.fails, scores.losses)
-        worst = _worst(scores, int(np.count_nonzero(scores.fails)))
+    worst = _last_picks(scores, guided, rules.size and rules.size - len(picks))
     history.append(_record(history, rows, scores, worst, None))
     on_round(history[-1])
     return Outcome(history, stop_reason, bool(scores.fails[worst[-1:]].any()))
@@ -140,8 +134,23 @@ def _spent(rules: Rules, n_refits: int, n_picks: int) -> str:
     return ""
 
 
-def _worst(scores: Scores, count: int) -> Positions:
-    """Return the indices of the top rows by (fails, loss, tie order)."""
+def _last_picks(scores: Scores, guided: Scores | None, count: int | None) -> Positions:
+    """Take the rows that still fail or, with a target, the worst ``count`` rows."""
+    # Rows that failed the faster scoring had a say in the stop, so they count too.
+    # With a target they are fewer than ``count``: the K-th pick is never one of them.
+    first = _worst(guided) if guided else np.empty(0, dtype=np.intp)
+    rest = np.delete(np.arange(len(scores.fails)), first)
+    others = Scores(scores.fails[rest], scores.losses[rest])
+    return np.concatenate([first, rest[_worst(others, count and count - len(first))]])
+
+
+def _worst(scores: Scores, count: int | None = None) -> Positions:
+    """Return the indices of the top rows by (fails, loss, tie order).
+
+    With no count, these are all the rows that fail.
+    """
+    if count is None:
+        count = int(np.count_nonzero(scores.fails))
     failing = _largest(scores.losses, np.flatnonzero(scores.fails), count)
     if len(failing) == count:
         return failing

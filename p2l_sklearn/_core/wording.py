@@ -1,0 +1,109 @@
+"""A certificate in words and as HTML. Every figure shown is rounded up."""
+
+from decimal import ROUND_CEILING, Context, Decimal
+from html import escape
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from p2l_sklearn._core.certificate import Certificate
+
+STOP_REASONS = {
+    "few_failures": "too few rows failed to fill a round",
+    "max_rounds": "max_rounds was spent",
+    "refit_budget": "the picks set aside for refits were spent",
+    "too_few_rows": "there are too few certifying rows for the target",
+}
+
+
+def rounded_up(value: float) -> str:
+    """Write a number to four significant digits, never below its value."""
+    digits = Context(prec=4, rounding=ROUND_CEILING).normalize(Decimal(repr(value)))
+    return repr(float(digits)).removesuffix(".0")
+
+
+def as_text(certificate: "Certificate") -> str:
+    """Say which claim holds, and what it rests on."""
+    basis = (
+        f"{certificate.compression_size} of {certificate.n_samples} certifying rows "
+        f"picked; {certificate.bound} bound"
+    )
+    if certificate.n_candidates > 1:
+        basis += f"; chosen among {certificate.n_candidates} candidates"
+    return f"{_claims(certificate)} ({basis}.)"
+
+
+def as_html(certificate: "Certificate") -> str:
+    """Render a small card."""
+    facts = {
+        "Picks": f"{certificate.compression_size} of {certificate.n_samples} "
+        "certifying rows",
+        "Bound": certificate.bound,
+        "Candidates": str(certificate.n_candidates),
+        "Stopped because": STOP_REASONS[certificate.stop_reason],
+    }
+    rows = "".join(
+        f'<tr><th style="text-align:left;padding-right:1em">{name}</th>'
+        f'<td style="text-align:left">{escape(value)}</td></tr>'
+        for name, value in facts.items()
+    )
+    return (
+        '<div style="border:1px solid #8888;border-radius:6px;padding:.8em 1em;'
+        'max-width:36em;font-family:sans-serif"><b>Pick-to-Learn certificate</b>'
+        f"<p>{escape(_claims(certificate))}</p><table>{rows}</table></div>"
+    )
+
+
+def _claims(certificate: "Certificate") -> str:
+    claims = []
+    if certificate.risk_bound < 1:
+        claims.append(
+            f"a new row {certificate.failure} with probability at most "
+            f"{rounded_up(certificate.risk_bound)}"
+        )
+    if region := _region_claim(certificate):
+        claims.append(region)
+    statement = (
+        f"With confidence {_confidence(certificate.delta)}, {', and '.join(claims)}."
+        if claims
+        else "Nothing is certified."
+    )
+    return " ".join(filter(None, [_verdict(certificate), statement, certificate.note]))
+
+
+def _region_claim(certificate: "Certificate") -> str | None:
+    bound, threshold = certificate.miscoverage_bound, certificate.region_threshold
+    if bound is None or threshold is None or bound >= 1:
+        return None
+    if certificate.region == "set":
+        where = "predict_set"
+    elif certificate.risk_bound < 1:
+        where = "predict_interval"
+    else:
+        where = f"predict_interval (±{rounded_up(threshold)})"
+    if certificate.risk_bound == bound:
+        return f"the same bound holds for the truth lying outside {where}"
+    return (
+        f"the truth lies outside {where} with probability at most {rounded_up(bound)}"
+    )
+
+
+def _verdict(certificate: "Certificate") -> str | None:
+    target = certificate.target_risk
+    if target is None:
+        return None
+    if certificate.risk_bound <= target:
+        return f"The target risk of {target} is met."
+    if certificate.compression_size == 0:
+        return f"There are too few certifying rows for the target risk of {target}."
+    if certificate.last_pick_passes:
+        return f"The target risk of {target} is missed once the search is charged for."
+    return (
+        f"The target risk of {target} is missed: the risk of predict is not certified."
+    )
+
+
+def _confidence(delta: float) -> str:
+    exact = Decimal(repr(delta))
+    if len(f"{exact:f}") > 8:
+        return f"1 - {rounded_up(delta)}"
+    return f"{((1 - exact) * 100).normalize():f}%"

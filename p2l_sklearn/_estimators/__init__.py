@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: one base class, two thin subclasses, and their fit."""

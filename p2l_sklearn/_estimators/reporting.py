@@ -1,0 +1,130 @@
+"""What a fit tells the user: progress, the base's warnings, and its own."""
+
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from p2l_sklearn._core.bounds import rows_needed
+from p2l_sklearn._core.certificate import Certificate
+from p2l_sklearn._core.loop import Round
+from p2l_sklearn._core.wording import rounded_up
+from p2l_sklearn._errors import CertificateWarning
+from p2l_sklearn._estimators.plan import Plan
+from p2l_sklearn._learners.trainer import Trainer
+
+_VACUOUS = 0.9
+
+
+@contextmanager
+def progress(verbose: int) -> Iterator[Callable[[Round], None]]:
+    """Count picks on a bar. It shows no bound: only the last one is a certificate."""
+    if not verbose:
+        yield lambda _: None
+        return
+    from tqdm.auto import tqdm  # In a notebook, the import itself can warn.
+
+    with tqdm(desc="Pick-to-Learn", unit=" picks") as bar:
+
+        def show(entry: Round) -> None:
+            bar.set_postfix(
+                round=entry.n_refits, failing=entry.n_failing, refresh=False
+            )
+            bar.update(len(entry.picks))
+
+        yield show
+
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """Hold back the warnings that pass the user's filters, then show one of each."""
+    caught: list[warnings.WarningMessage] = []
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            yield
+    finally:
+        seen = set()
+        for item in caught:
+            # Counts and losses in the text differ from round to round.
+            key = item.category, re.sub(r"[-+.\d]+(e[-+]\d+)?", "", str(item.message))
+            if key not in seen:
+                seen.add(key)
+                warnings.showwarning(
+                    item.message, item.category, item.filename, item.lineno
+                )
+
+
+def warn_about(
+    plan: Plan, trainer: Trainer, history: list[Round], certificate: Certificate
+) -> None:
+    """Warn where the fit certifies less than the user will expect."""
+    for message in (_refit_errors(trainer), _shortfall(plan, history, certificate)):
+        if message:
+            warnings.warn(message, CertificateWarning, stacklevel=4)
+
+
+def _refit_errors(trainer: Trainer) -> str | None:
+    notes = []
+    if trainer.errors:
+        first = trainer.errors[0]
+        notes.append(
+            f"{len(trainer.errors)} fit(s) of the estimator raised. Each kept the "
+            "previous model and its picks count, so the certificate holds. "
+            f"The first error was {type(first).__name__}: {first}"
+        )
+    if trainer.is_constant:
+        notes.append(
+            "The estimator was never fitted, so the model is a constant. "
+            "Raise pretrain_size or max_rounds, or pass more rows of each class."
+        )
+    return "\n".join(notes)
+
+
+def _shortfall(
+    plan: Plan, history: list[Round], certificate: Certificate
+) -> str | None:
+    if certificate.risk_bound < (_VACUOUS if plan.target is None else 1):
+        return None
+    if plan.target is not None and plan.rules.size == 0:
+        return (
+            f"Nothing is certified: target_risk={plan.target} needs at least "
+            f"{rows_needed(plan.target, plan.level)} certifying rows at this "
+            f"confidence, and there are {certificate.n_samples}. Pass more rows, "
+            "lower pretrain_size, or raise target_risk or delta."
+        )
+    remedies = ["a stronger estimator", "more rows"]
+    if math.isfinite(plan.recipe.loss.threshold):
+        remedies.append("a larger decision_threshold")
+    remedies.append(
+        "max_rounds for noisy data" if plan.target is None else "a larger target_risk"
+    )
+    advice = f"Try {', '.join(remedies)}. Each try on these rows is another candidate"
+    return f"{_outcome(certificate)} {_unscored(history)}{advice}: see P2LSearch."
+
+
+def _outcome(certificate: Certificate) -> str:
+    if certificate.target_risk is None:
+        return (
+            f"The bound is vacuous: {rounded_up(certificate.risk_bound)}, with "
+            f"{certificate.compression_size} of {certificate.n_samples} rows picked."
+        )
+    method = f"predict_{certificate.region}"
+    return (
+        f"target_risk={certificate.target_risk} was missed, so risk_bound_ is 1.0"
+        + (
+            f"; {method} is still certified."
+            if certificate.region_threshold is not None
+            else " and nothing is certified."
+        )
+    )
+
+
+def _unscored(history: list[Round]) -> str:
+    count = sum(entry.losses.count(math.inf) for entry in history)
+    return (
+        f"{count} picks had an infinite loss: they raised when scored, gave NaN, or "
+        "had a label unknown to the model. "
+        if count
+        else ""
+    )

@@ -1,0 +1,171 @@
+"""SVC and SVR on a fixed kernel whose values are computed once."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.metrics.pairwise import pairwise_kernels
+from sklearn.svm import SVC, SVR
+from sklearn.utils import check_array, compute_class_weight
+
+from p2l_sklearn._core.loop import Floats, Positions
+from p2l_sklearn._data.converted import Converted
+from p2l_sklearn._data.outputs import Outputs, closest_contest, is_one_vs_one
+from p2l_sklearn._data.rows import indexable, take
+from p2l_sklearn._learners import kernel_cache
+from p2l_sklearn._learners.base import Learner
+
+_NEAR_MARGIN = 0.1  # Rows this close to the margin, as a share of it, are kept.
+
+
+def has_cacheable_kernel(estimator: Any) -> bool:
+    """Tell whether a fit on the support vectors alone gives this estimator back."""
+    return (
+        type(estimator) in (SVC, SVR)
+        and estimator.kernel in ("rbf", "linear", "poly")
+        and estimator.max_iter == -1
+        and getattr(estimator, "probability", False) in (False, "deprecated")
+        and not getattr(estimator, "break_ties", False)
+    )
+
+
+class KernelLearner(Learner):
+    """Solves on the last support vectors and the new picks, then checks the rest."""
+
+    kind = "kernel"
+    fixes_features = True
+
+    def start(self, estimator: Any, rows: Positions) -> None:
+        """Fix the kernel from this list, and solve."""
+        as_floats = partial(check_array, accept_sparse="csr", dtype=float, order="C")
+        self._floats = Converted(self.source, as_floats)
+        self._gamma = _fixed_gamma(estimator.gamma, self._floats.features(rows))
+        self._kernel = partial(_kernel, clone(estimator).set_params(gamma=self._gamma))
+        self._gram = kernel_cache.Gram(self._kernel)
+        self._columns: list[kernel_cache.Columns] = []
+        self._solve(estimator, rows, np.arange(len(rows)))
+
+    def resume(self, estimator: Any, rows: Positions) -> bool:
+        """Solve again, unless a class is new."""
+        y, _ = self.source.targets(rows)
+        if self.loss.classifies and len(np.unique(y)) != len(self._classes):
+            return False
+        new = np.arange(len(self._rows), len(rows))
+        self._solve(estimator, rows, np.concatenate([self._kept, new]))
+        return True
+
+    def finish(self) -> Any:
+        """Fit the ordinary estimator, on the rows that shape the solution."""
+        y, _ = self.source.targets(self._rows)
+        X = take(indexable(self.source.features(self._rows)), self._kept)
+        return clone(self._machine).fit(X, y[self._kept])
+
+    def guide(self) -> Iterator[tuple[Positions, Outputs]]:
+        """Score the certifying rows by a matrix product."""
+        blocks = self._floats.blocks()
+        if blocks and not self._columns:
+            n = sum(len(block.positions) for block in blocks)
+            self._columns = [
+                kernel_cache.Columns(self._kernel, X, kernel_cache.COLUMN_CELLS // n)
+                for _, X in blocks
+            ]
+        for block, columns in zip(blocks, self._columns, strict=True):
+            values = columns.times(self._training, self._weights) + self._intercepts
+            yield block.positions, self._outputs(values)
+
+    def _solve(self, estimator: Any, rows: Positions, working: Positions) -> None:
+        X, (y, _) = self._floats.features(rows), self.source.targets(rows)
+        machine = clone(estimator).set_params(gamma=self._gamma)
+        classes = np.unique(y) if self.loss.classifies else y[:0]
+        if getattr(machine, "class_weight", None) == "balanced":
+            balance = compute_class_weight("balanced", classes=classes, y=y)
+            machine.set_params(class_weight=dict(zip(classes, balance, strict=True)))
+        self._gram.extend(X)
+        while True:
+            weights, intercepts = self._fit_on(machine, X, y, working)
+            values = self._gram.times(weights) + intercepts
+            slack, margin = _slack(machine, values, y, classes)
+            near = slack > -_NEAR_MARGIN * margin - machine.tol
+            if np.delete(slack, working).max(initial=0) <= machine.tol:
+                break
+            working = np.union1d(working, np.flatnonzero(near))
+        kept = np.flatnonzero(near | weights.any(axis=1))
+        self._kept = kept if weights.any() else working
+        self._machine, self._rows, self._training = machine, rows, X
+        self._classes, self._weights, self._intercepts = classes, weights, intercepts
+
+    def _fit_on(
+        self, machine: Any, X: Any, y: NDArray[Any], working: Positions
+    ) -> tuple[Floats, Floats]:
+        """Return weights over the whole list, and intercepts, for each contest."""
+        solver, gram = clone(machine), self._gram.among(working)
+        if gram is None:
+            solver.fit(X[working], y[working])
+        else:
+            solver.set_params(kernel="precomputed").fit(gram, y[working])
+        dual = solver.dual_coef_
+        dual = dual.toarray() if sparse.issparse(dual) else dual
+        weights = np.zeros((len(y), len(solver.intercept_)))
+        weights[working[solver.support_]] = (
+            dual.T if len(dual) == 1 else _by_pair(dual, solver.n_support_)
+        )
+        return weights, solver.intercept_
+
+    def _outputs(self, values: Floats) -> Outputs:
+        classes = self._classes
+        if not self.loss.classifies:
+            return Outputs(values[:, 0])
+        if len(classes) == 2:
+            return Outputs(classes[(values[:, 0] >= 0) * 1], classes, values[:, 0])
+        first, second = np.eye(len(classes))[np.array(np.triu_indices(len(classes), 1))]
+        votes = (values > 0) @ first + (values <= 0) @ second
+        if is_one_vs_one(self._machine):
+            scores = closest_contest(values, len(classes))
+        else:  # As SVC.decision_function does: votes, with ties split by the sums.
+            sums = values @ (first - second)
+            scores = votes + sums / (3 * (np.abs(sums) + 1))
+        return Outputs(classes[votes.argmax(axis=1)], classes, scores)
+
+
+def _fixed_gamma(gamma: Any, X: Any) -> Any:
+    if gamma == "auto":
+        return 1 / X.shape[1]
+    if gamma == "scale":
+        spread = X.multiply(X).mean() - X.mean() ** 2 if sparse.issparse(X) else X.var()
+        return float(1 / (X.shape[1] * spread)) if spread else 1.0
+    return gamma
+
+
+def _kernel(machine: Any, X: Any, Y: Any) -> Floats:
+    settings = {name: getattr(machine, name) for name in ("gamma", "degree", "coef0")}
+    with config_context(assume_finite=True):  # Each row was checked when converted.
+        values = pairwise_kernels(X, Y, machine.kernel, filter_params=True, **settings)
+    return np.asarray(values)
+
+
+def _by_pair(dual: Floats, counts: NDArray[np.intp]) -> Floats:
+    """Unpack libsvm's coefficients into a column for each pair of classes."""
+    members = np.split(np.arange(dual.shape[1]), np.cumsum(counts)[:-1])
+    pairs = list(combinations(range(len(counts)), 2))
+    weights = np.zeros((dual.shape[1], len(pairs)))
+    for column, (i, j) in enumerate(pairs):
+        weights[members[i], column] = dual[j - 1, members[i]]
+        weights[members[j], column] = dual[i, members[j]]
+    return weights
+
+
+def _slack(
+    machine: Any, values: Floats, y: NDArray[Any], classes: NDArray[Any]
+) -> tuple[Floats, float]:
+    """Return how far each row reaches past the margin, and the margin's width."""
+    if isinstance(machine, SVR):
+        return np.abs(y - values[:, 0]) - machine.epsilon, machine.epsilon
+    # With two classes, scikit-learn turns the sign so as to favour the second.
+    contests = closest_contest(-values if len(classes) == 2 else values, len(classes))
+    return 1 - contests[np.arange(len(y)), np.searchsorted(classes, y)], 1.0

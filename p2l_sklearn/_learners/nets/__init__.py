@@ -1,0 +1,1 @@
+"""skorch nets. This package imports torch, so it is imported only for a net."""

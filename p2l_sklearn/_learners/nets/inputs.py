@@ -1,0 +1,40 @@
+"""Turning the user's X into what a module's ``forward`` takes."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+
+class NetInput:
+    """Converts X by what the module is, never by the values in X."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        is_double = any(p.dtype == torch.float64 for p in module.parameters())
+        self.dtype = "float64" if is_double else "float32"
+        self.keeps_integers = any(
+            isinstance(layer, torch.nn.Embedding | torch.nn.EmbeddingBag)
+            for layer in module.modules()
+        )
+        arguments = inspect.signature(module.forward).parameters.values()
+        self.arguments = {argument.name for argument in arguments}
+        self.takes_only_keywords = [a.kind for a in arguments] == [
+            inspect.Parameter.VAR_KEYWORD
+        ]
+
+    def __call__(self, X: Any) -> Any:
+        """Return an array, a sparse matrix, or a dict of them."""
+        if isinstance(X, Mapping):
+            return {name: self(column) for name, column in X.items()}
+        if sparse.issparse(X):
+            return sparse.csr_matrix(X, dtype=self.dtype)
+        if hasattr(X, "columns") and (
+            self.takes_only_keywords or self.arguments.issuperset(X.columns)
+        ):
+            return {name: self(np.asarray(X[name])[:, None]) for name in X.columns}
+        array = X.detach().cpu().numpy() if torch.is_tensor(X) else np.asarray(X)
+        is_index = self.keeps_integers and array.dtype.kind in "iu"
+        return np.require(array, "int64" if is_index else self.dtype, ["C", "W"])

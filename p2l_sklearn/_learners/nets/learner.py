@@ -1,0 +1,147 @@
+"""Refitting a skorch net from its last weights."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import skorch
+import torch
+from numpy.typing import NDArray
+from sklearn.base import clone
+from skorch.callbacks import Initializer
+
+from p2l_sklearn._core.loop import Positions
+from p2l_sklearn._data.adapters import AdaptedClassifier, AdaptedRegressor, Adapter
+from p2l_sklearn._data.converted import Converted, apply_to_blocks
+from p2l_sklearn._data.losses import Loss
+from p2l_sklearn._data.outputs import Outputs
+from p2l_sklearn._data.rows import take
+from p2l_sklearn._errors import SetupError
+from p2l_sklearn._learners.base import Learner
+from p2l_sklearn._learners.nets.inputs import NetInput
+from p2l_sklearn._learners.nets.training import quick_outputs, train
+from p2l_sklearn._learners.parts import is_net, parts
+
+
+class NetLearner(Learner):
+    """Gives each round a fresh optimizer and callbacks, and the last round's weights."""
+
+    kind = "warm"
+
+    def start(self, estimator: Any, rows: Positions) -> None:
+        """Train new weights."""
+        net = clone(estimator).initialize()
+        self._connect(NetInput(net.module_))
+        self._train(net, rows, known=None)
+
+    def adopt(self, estimator: Any, initial: Any) -> bool:
+        """Continue a net, or the ``estimator_`` of an earlier fit around one."""
+        if is_net(initial):
+            y, _ = self.source.targets(np.empty(0, dtype=np.intp))
+            initial = adapt_fitted_net(initial, y.shape[1:], self.loss)
+        if not (isinstance(initial, Adapter) and is_net(initial.estimator)):
+            return False
+        self.model = initial
+        self._connect(NetInput(initial.estimator.module_))
+        return True
+
+    def resume(self, estimator: Any, rows: Positions) -> bool:
+        """Train on from the last weights, unless a class is new."""
+        y, _ = self.source.targets(rows)
+        if self.loss.classifies and not np.isin(y, self.model.classes_).all():
+            return False
+        net = clone(estimator)
+        net.callbacks = [  # An Initializer would throw the last weights away.
+            callback
+            for callback in net.callbacks
+            if not any(isinstance(part, Initializer) for part in parts(callback))
+        ]
+        net.initialize()
+        for name, module in vars(net).items():
+            if name.endswith("_") and isinstance(module, torch.nn.Module):
+                last = getattr(self.model.estimator, name)
+                if name != "criterion_" or list(module.parameters()):
+                    module.load_state_dict(last.state_dict())
+        self._train(net, rows, known=self.model)
+        return True
+
+    def guide(self) -> Iterable[tuple[Positions, Outputs]]:
+        """Score the converted rows in one forward pass."""
+        return apply_to_blocks(self._arrays, self._outputs)
+
+    def _connect(self, prepare: NetInput) -> None:
+        self._prepare = prepare
+        self._arrays = Converted(self.source, prepare)
+
+    def _train(self, net: Any, rows: Positions, known: Any) -> None:
+        X, (y, params) = self._arrays.features(rows), self.source.targets(rows)
+        sample = take(X, np.arange(min(2, len(rows))))
+        shape = quick_outputs(net, sample).shape[1:]
+        model: Adapter
+        if self.loss.classifies:
+            classes, codes = (
+                (known.classes, known.codes) if known else _code(y, shape[0])
+            )
+            model = AdaptedClassifier(net, classes, codes, self._prepare)
+            is_binary = isinstance(net, skorch.NeuralNetBinaryClassifier)
+            dtype = self._prepare.dtype if is_binary else "int64"
+            targets = codes[np.searchsorted(classes, y)].astype(dtype)
+        else:
+            model = AdaptedRegressor(net, y.shape[1:], self._prepare)
+            # The output's own shape: a 1-D y would broadcast against a column.
+            targets = y.reshape(len(y), *shape).astype(self._prepare.dtype)
+        if self.loss.classifies and known is None:
+            _check_probabilities(net, take(X, np.arange(min(256, len(rows)))))
+        train(net, X, targets, params)
+        if not np.isfinite(quick_outputs(net, sample)).all():
+            raise ValueError(
+                "The net's outputs became NaN or infinite in training. "
+                "Lower lr, scale X and y, and look for NaN in X."
+            )
+        self.model = model
+
+    def _outputs(self, X: Any) -> Outputs:
+        net = self.model.estimator
+        values = quick_outputs(net, X)
+        if not self.loss.classifies:
+            return Outputs(values)
+        scores = self.model.labelled(values).astype(float)
+        best = scores.argmax(axis=1)
+        if isinstance(net, skorch.NeuralNetBinaryClassifier) and scores.shape[1] == 2:
+            best = np.argsort(self.model.codes)[(values[:, 1] > net.threshold) * 1]
+        return Outputs(self.model.classes_[best], self.model.classes_, scores)
+
+
+def adapt_fitted_net(net: Any, row_shape: tuple[int, ...], loss: Loss) -> Adapter:
+    """Let a net that was fitted elsewhere take the user's X."""
+    if not loss.classifies:
+        return AdaptedRegressor(net, row_shape, NetInput(net.module_))
+    labels = np.asarray(net.classes_)
+    codes = labels if labels.dtype.kind in "iu" else np.arange(len(labels))
+    order = np.argsort(labels)
+    return AdaptedClassifier(net, labels[order], codes[order], NetInput(net.module_))
+
+
+def _code(y: NDArray[Any], width: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Give each label of the training list an output. No other row has a say."""
+    classes = np.unique(y)
+    if len(classes) > width:
+        raise SetupError(
+            f"y has at least {len(classes)} classes, but the net has {width} outputs. "
+            "Give its last layer one output for each class."
+        )
+    if classes.dtype.kind in "biuf" and np.isin(classes, np.arange(width)).all():
+        return classes, classes.astype(np.intp)
+    return classes, np.arange(len(classes))
+
+
+def _check_probabilities(net: Any, X: Any) -> None:
+    if not isinstance(net.criterion_, torch.nn.NLLLoss):
+        return
+    outputs = quick_outputs(net, X)
+    if (outputs < 0).any() or (outputs > 1).any():
+        raise SetupError(
+            "The net's criterion is NLLLoss, skorch's default, which needs "
+            "probabilities, but the module returns other scores. Pass "
+            "criterion=torch.nn.CrossEntropyLoss, or end the module with a softmax."
+        )
