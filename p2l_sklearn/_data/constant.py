@@ -20,7 +20,7 @@ class ConstantClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Predict the commonest label. With no labels, raise: every row fails."""
-        return self.classes_[_repeat(self.shares_.argmax(), X)]
+        return np.asarray(self.classes_[_repeat(self.shares_.argmax(), X)])
 
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """Return the labels' shares."""

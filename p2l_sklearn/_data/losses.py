@@ -1,4 +1,4 @@
-"""Each row's loss, and whether it fails. Both depend on that row and the model alone."""
+"""Each row's loss and whether it fails, from that row and the model alone."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -95,7 +95,7 @@ class Loss:
         with np.errstate(all="ignore"):
             if not self.classifies:
                 return _absolute_error(outputs.predictions, y)
-            losses = (outputs.predictions.reshape(y.shape) != y).astype(float)
+            losses: Floats = (outputs.predictions.reshape(y.shape) != y).astype(float)
             if outputs.classes is None:
                 return losses
             own = columns_of(y, outputs.classes)
@@ -105,7 +105,8 @@ class Loss:
                 losses = -np.log(outputs.scores[np.arange(len(y)), own])
             elif len(outputs.classes) == 1 and self.function == "margin":
                 losses -= 1  # As for a probability of one.
-            return np.where(own < 0, np.inf, losses)
+            losses[own < 0] = np.inf
+            return losses
 
     def _call(
         self, model: Any, X: Any, y: NDArray[Any], outputs: Outputs | None

@@ -28,6 +28,12 @@ from p2l_sklearn._estimators.plan import Plan, make_plan
 from p2l_sklearn._estimators.reporting import each_warning_once, progress, warn_about
 
 
+def forget_fit(estimator: BaseEstimator) -> None:
+    """Drop the last fit, so that an error or an interruption leaves no certificate."""
+    for name in [name for name in vars(estimator) if name.endswith("_")]:
+        delattr(estimator, name)
+
+
 class BaseP2L(MetaEstimatorMixin, BaseEstimator):
     """Runs Pick-to-Learn around a base estimator."""
 
@@ -156,9 +162,7 @@ class BaseP2L(MetaEstimatorMixin, BaseEstimator):
     ) -> Self:
         """Fit as one of some candidates, giving up once the bound exceeds to_beat."""
         plan = self._plan(X, y, fit_params, n_candidates)
-        # From here on, an error or an interruption leaves no certificate behind.
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
+        forget_fit(self)
         is_focused = self.bound == "focused" and plan.target is None
         with each_warning_once(), progress(self.verbose) as show:
             forecast = forecast_size(plan) if is_focused else None

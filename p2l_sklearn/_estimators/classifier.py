@@ -101,7 +101,7 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
         if scores.ndim == 1:
             scores = np.column_stack([-scores, scores])
         if count == 2:
-            return self._spread(scores, known, 0.0) @ np.array([-1.0, 1.0])
+            return np.diff(self._spread(scores, known, 0.0)).ravel()
         return self._spread(scores, known, np.finfo(np.float32).min)
 
     def predict_set(self, X: Any) -> NDArray[np.bool_]:

@@ -122,6 +122,7 @@ def _labels(y: NDArray[Any]) -> NDArray[Any]:
 
 
 def _check_complete(y: NDArray[Any]) -> None:
+    missing: NDArray[np.bool_]
     if y.dtype == object:
         missing = np.array([_is_missing(value) for value in y.flat]).reshape(y.shape)
     else:

@@ -65,7 +65,7 @@ class Plan:
 
 
 def draw_seed(random_state: Any) -> int:
-    """Turn ``random_state`` into one integer, leaving NumPy's global generator alone."""
+    """Turn ``random_state`` into an integer, without NumPy's global generator."""
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
     if random_state is None:

@@ -18,22 +18,31 @@ _VACUOUS = 0.9
 
 
 @contextmanager
-def progress(verbose: int) -> Iterator[Callable[[Round], None]]:
-    """Count picks on a bar. It shows no bound: only the last one is a certificate."""
+def progress_bar(
+    verbose: int, title: str, unit: str, total: int | None = None
+) -> Iterator[Callable[..., None]]:
+    """Yield a function that advances a bar by a count, and shows its keywords."""
     if not verbose:
-        yield lambda _: None
+        yield lambda count, **status: None
         return
     from tqdm.auto import tqdm  # In a notebook, the import itself can warn.
 
-    with tqdm(desc="Pick-to-Learn", unit=" picks") as bar:
+    with tqdm(desc=title, unit=unit, total=total) as bar:
 
-        def show(entry: Round) -> None:
-            bar.set_postfix(
-                round=entry.n_refits, failing=entry.n_failing, refresh=False
-            )
-            bar.update(len(entry.picks))
+        def advance(count: int, **status: int) -> None:
+            bar.set_postfix(status, refresh=False)
+            bar.update(count)
 
-        yield show
+        yield advance
+
+
+@contextmanager
+def progress(verbose: int) -> Iterator[Callable[[Round], None]]:
+    """Count picks on a bar. It shows no bound: only the last one is a certificate."""
+    with progress_bar(verbose, "Pick-to-Learn", " picks") as advance:
+        yield lambda entry: advance(
+            len(entry.picks), round=entry.n_refits, failing=entry.n_failing
+        )
 
 
 @contextmanager
@@ -99,7 +108,7 @@ def _shortfall(
     remedies.append(
         "max_rounds for noisy data" if plan.target is None else "a larger target_risk"
     )
-    advice = f"Try {', '.join(remedies)}. Each try on these rows is another candidate"
+    advice = f"Try {' or '.join(remedies)}. Each try on these rows is another candidate"
     return f"{_outcome(certificate)} {_unscored(history)}{advice}: see P2LSearch."
 
 

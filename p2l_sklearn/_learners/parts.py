@@ -8,7 +8,7 @@ from sklearn.frozen import FrozenEstimator
 
 
 def parts(thing: Any) -> Iterator[Any]:
-    """Yield an estimator and all that is nested in its parameters, bar frozen models."""
+    """Yield an estimator and all that its parameters hold, outside frozen models."""
     if isinstance(thing, list | tuple | dict):
         for item in thing.values() if isinstance(thing, dict) else thing:
             yield from parts(item)

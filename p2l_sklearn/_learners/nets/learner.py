@@ -24,7 +24,7 @@ from p2l_sklearn._learners.parts import is_net, parts
 
 
 class NetLearner(Learner):
-    """Gives each round a fresh optimizer and callbacks, and the last round's weights."""
+    """Gives each round the last weights, and a fresh optimizer and callbacks."""
 
     kind = "warm"
 

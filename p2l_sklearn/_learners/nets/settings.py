@@ -41,7 +41,8 @@ def ready_for_loop(net: Any) -> None:
     net.callbacks = [*callbacks, PassOnInterrupt()]
     net.verbose = 0
     if str(net.device).startswith("cuda"):
-        torch.cuda.init()  # Its generators must exist before they can be seeded.
+        # Its generators must exist before they can be seeded.
+        torch.cuda.init()  # type: ignore[no-untyped-call]
 
 
 def validate_on_training_rows(dataset: Any, y: Any = None, **_: Any) -> tuple[Any, Any]:

@@ -67,7 +67,7 @@ def _train_through_skorch(
 
 
 def quick_outputs(net: Any, X: Any) -> Any:
-    """Return ``predict_proba``, which is a regressor's ``predict``, in large batches."""
+    """Return ``predict_proba``, a regressor's outputs too, in large batches."""
     if not (isinstance(X, np.ndarray) and _can_slice(net, "iterator_valid")):
         return net.predict_proba(X)
 

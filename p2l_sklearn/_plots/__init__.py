@@ -1,0 +1,1 @@
+"""Plots, as scikit-learn Display classes. matplotlib is imported only to draw."""

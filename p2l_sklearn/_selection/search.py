@@ -1,0 +1,234 @@
+"""Selection by certificate, with no cross-validation."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.exceptions import FitFailedWarning
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+
+from p2l_sklearn._core.loop import Floats
+from p2l_sklearn._data.rows import indexable
+from p2l_sklearn._estimators.base import BaseP2L, forget_fit
+from p2l_sklearn._estimators.reporting import progress_bar
+from p2l_sklearn._selection.candidates import (
+    Trial,
+    make_candidates,
+    rank,
+    try_candidate,
+)
+
+
+def _winner_has(method: str) -> Callable[["P2LSearch"], bool]:
+    return lambda self: hasattr(
+        getattr(self, "best_estimator_", self.estimator), method
+    )
+
+
+class P2LSearch(MetaEstimatorMixin, BaseEstimator):
+    """Fit each of G candidates once on all rows, at δ/G, and keep the best certificate.
+
+    The smallest bound wins. With a target, the narrowest interval wins among
+    regressors, and the smallest share of failing rows among classifiers that meet
+    it. A tie goes to the earlier candidate.
+
+    Parameters
+    ----------
+    estimator : P2LClassifier or P2LRegressor
+        The estimator whose parameters are searched.
+    param_grid : dict or list of dicts
+        As for ``GridSearchCV``: the base's parameters (``estimator__C``) and the
+        wrapper's (``pretrain_size``, ``max_rounds``). It can't vary what is
+        claimed: ``delta``, ``target_risk``, ``decision_threshold``, or a ``loss``
+        that defines failure. **Fix it before you look at the rows.**
+    n_jobs : int, default=None
+        The number of joblib jobs. The winner does not depend on it.
+    abandon : bool, default=True
+        Stop a candidate once its picks make it strictly worse than the best so far.
+        The winner does not depend on it.
+    verbose : int, default=0
+        Show a progress bar if positive.
+
+    Attributes
+    ----------
+    best_estimator_ : P2LClassifier or P2LRegressor
+        The winner. Its certificate is already charged for the search.
+    best_params_ : dict
+        The winner's point of the grid.
+    best_index_ : int
+        The winner's row in ``results_``.
+    risk_bound_ : float
+        The winner's bound.
+    certificate_ : Certificate
+        The winner's certificate.
+    results_ : dict of lists
+        A row for each candidate, ready for a DataFrame: ``params``, a
+        ``param_<name>`` for each name, ``status`` (``"fitted"``, ``"abandoned"`` or
+        ``"raised"``), ``risk_bound``, ``compression_size``, ``decision_threshold``,
+        ``fit_time`` and ``error``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from p2l_sklearn import P2LClassifier, P2LSearch
+    >>> X, y = load_digits(return_X_y=True)
+    >>> grid = {"estimator__C": [10, 0.1], "max_rounds": [None, 0]}
+    >>> search = P2LSearch(P2LClassifier(random_state=0), grid).fit(X, y)
+    >>> search.best_params_["estimator__C"], search.certificate_.n_candidates
+    (10, 4)
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any,
+        *,
+        n_jobs: int | None = None,
+        abandon: bool = True,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.param_grid = param_grid
+        self.n_jobs = n_jobs
+        self.abandon = abandon
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
+        """Fit every candidate. The arguments are those of the estimator's ``fit``."""
+        points, candidates = make_candidates(self.estimator, self.param_grid)
+        results: dict[str, list[Any]] = {"params": points}
+        for name in sorted({name for point in points for name in point}):
+            results[f"param_{name}"] = [point.get(name) for point in points]
+        forget_fit(self)
+        index, winner, errors = self._run(
+            candidates, (indexable(X), y, fit_params), results
+        )
+        if winner is None or winner.model is None:
+            errors[0].add_note(
+                f"All {len(points)} candidates raised. This is the first."
+            )
+            raise errors[0]
+        self.results_ = results
+        self.best_index_, self.best_params_ = index, points[index]
+        self.best_estimator_ = winner.model
+        self.risk_bound_ = winner.model.risk_bound_
+        self.certificate_ = winner.model.certificate_
+        for message in winner.warnings:
+            warnings.warn(message, stacklevel=2)
+        if errors:
+            warnings.warn(
+                f"{len(errors)} of {len(points)} candidates raised, and still count "
+                f"in G. See results_['error']. The first error was: {errors[0]}",
+                FitFailedWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Predict with the winner."""
+        return self._winner().predict(X)
+
+    @available_if(_winner_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Any:
+        """Return the winner's probabilities."""
+        return self._winner().predict_proba(X)
+
+    @available_if(_winner_has("decision_function"))
+    def decision_function(self, X: Any) -> Any:
+        """Return the winner's scores."""
+        return self._winner().decision_function(X)
+
+    @available_if(_winner_has("predict_set"))
+    def predict_set(self, X: Any) -> Any:
+        """Return the winner's sets of classes."""
+        return self._winner().predict_set(X)
+
+    @available_if(_winner_has("predict_interval"))
+    def predict_interval(self, X: Any) -> tuple[Floats, Floats]:
+        """Return the winner's intervals."""
+        lower, upper = self._winner().predict_interval(X)
+        return lower, upper
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the winner's accuracy or R²."""
+        return float(self._winner().score(X, y, sample_weight=sample_weight))
+
+    @property
+    def classes_(self) -> Any:
+        """The winner's labels."""
+        return self._winner().classes_
+
+    @property
+    def n_features_in_(self) -> Any:
+        """The number of columns, if X has columns."""
+        return self._winner().n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Any:
+        """The columns' names, if X has them."""
+        return self._winner().feature_names_in_
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Route metadata to the estimator."""
+        mapping = MethodMapping().add(caller="fit", callee="fit")
+        mapping.add(caller="score", callee="score")
+        router = MetadataRouter(owner=type(self).__name__)
+        return router.add(estimator=self.estimator, method_mapping=mapping)
+
+    def __sklearn_tags__(self) -> Tags:
+        return get_tags(self.estimator)
+
+    def _winner(self) -> BaseP2L:
+        check_is_fitted(self, "best_estimator_")
+        return self.best_estimator_
+
+    def _run(
+        self,
+        candidates: list[BaseP2L],
+        data: tuple[Any, Any, dict[str, Any]],
+        results: dict[str, list[Any]],
+    ) -> tuple[int, Trial | None, list[Exception]]:
+        """Fit the candidates, fill in the results, and keep only the best model."""
+        best: tuple[tuple[float, ...], int, Trial] | None = None
+        to_beat: float | None = None
+        errors = []
+
+        def tasks() -> Iterator[Any]:
+            for candidate in candidates:  # Read lazily: each sees the best so far.
+                yield delayed(try_candidate)(candidate, *data, len(candidates), to_beat)
+
+        run = Parallel(
+            self.n_jobs, return_as="generator", pre_dispatch="n_jobs", batch_size=1
+        )
+        with progress_bar(
+            self.verbose, "P2LSearch", " fits", len(candidates)
+        ) as advance:
+            for index, trial in enumerate(run(tasks())):
+                for name, value in _row(trial).items():
+                    results.setdefault(name, []).append(value)
+                errors += [trial.error] if trial.error else []
+                if trial.model and (best is None or rank(trial.model) < best[0]):
+                    best = rank(trial.model), index, trial
+                    # With a target, every candidate makes its K picks.
+                    if self.abandon and trial.model.certificate_.target_risk is None:
+                        to_beat = trial.model.risk_bound_
+                advance(1)
+        return (best[1], best[2], errors) if best else (0, None, errors)
+
+
+def _row(trial: Trial) -> dict[str, Any]:
+    model, error = trial.model, trial.error
+    return {
+        "status": trial.status,
+        "risk_bound": model and model.risk_bound_,
+        "compression_size": model and len(model.compression_set_),
+        "decision_threshold": model and model.decision_threshold_,
+        "fit_time": trial.fit_time,
+        "error": error and f"{type(error).__name__}: {error}",
+    }

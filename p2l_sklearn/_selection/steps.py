@@ -1,0 +1,79 @@
+"""Which steps may stand ahead of a P2L estimator in a Pipeline."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.compose import ColumnTransformer, make_column_selector
+from sklearn.feature_extraction import FeatureHasher
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.frozen import FrozenEstimator
+from sklearn.kernel_approximation import AdditiveChi2Sampler
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.preprocessing import (
+    Binarizer,
+    FunctionTransformer,
+    Normalizer,
+    PolynomialFeatures,
+)
+
+# A list, because no tag says that a transformer treats each row on its own.
+_ROW_WISE = (
+    AdditiveChi2Sampler,
+    Binarizer,
+    FeatureHasher,
+    HashingVectorizer,
+    Normalizer,
+    PolynomialFeatures,
+)
+
+
+def check_steps_ahead(pipeline: Pipeline) -> None:
+    """Raise if a step before the last may have learnt from the certifying rows."""
+    for index, (name, step) in enumerate(pipeline.steps[:-1]):
+        if not _is_safe(step):
+            raise ValueError(
+                f"No certificate holds: the step {name!r} ({type(step).__name__}) was "
+                "fitted on all rows, the certifying ones included, and is not known "
+                "to be stateless and row-wise. Move it inside the estimator, and fit "
+                f"again:\n\n    {_rewrite(pipeline, index)}\n\n"
+                "If it was fitted on other data, or treats each row on its own, wrap "
+                "it in FrozenEstimator."
+            )
+
+
+def _is_safe(step: Any) -> bool:
+    kind = type(step)
+    if step is None or isinstance(step, str | FrozenEstimator) or kind in _ROW_WISE:
+        return True
+    if kind is FunctionTransformer:
+        # Any other function may look at the other rows, as X - X.mean(0) does.
+        function = step.func
+        return function is None or (
+            isinstance(function, np.ufunc) and function.signature is None
+        )
+    if kind is ColumnTransformer:
+        return _is_safe(step.remainder) and all(
+            _is_safe(part)
+            and (not callable(columns) or type(columns) is make_column_selector)
+            for _, part, columns in step.transformers
+        )
+    if kind is Pipeline or kind is FeatureUnion:
+        named = step.steps if kind is Pipeline else step.transformer_list
+        return all(_is_safe(part) for _, part in named)
+    return False
+
+
+def _rewrite(pipeline: Pipeline, first_unsafe: int) -> str:
+    steps = [step for _, step in pipeline.steps[:-1]]
+    wrapper = pipeline.steps[-1][1]
+    while not hasattr(wrapper, "pretrain_size") and hasattr(wrapper, "estimator"):
+        wrapper = wrapper.estimator
+    inside = [*steps[first_unsafe:], getattr(wrapper, "_base", wrapper)]
+    name = type(wrapper).__name__ if hasattr(wrapper, "_base") else "P2LClassifier"
+    line = f"{name}(make_pipeline({', '.join(map(_one_line, inside))}))"
+    ahead = [_one_line(step) for step in steps[:first_unsafe]]
+    return f"make_pipeline({', '.join([*ahead, line])})" if ahead else line
+
+
+def _one_line(step: Any) -> str:
+    return " ".join(repr(step).split())

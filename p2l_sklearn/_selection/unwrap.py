@@ -1,0 +1,153 @@
+"""Finding the P2L estimator inside Pipelines and searches, and what they cost it."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from p2l_sklearn._core.certificate import Certificate
+from p2l_sklearn._estimators.base import BaseP2L
+from p2l_sklearn._learners.parts import parts
+from p2l_sklearn._selection.search import P2LSearch
+from p2l_sklearn._selection.steps import check_steps_ahead
+
+
+class Unwrapped(NamedTuple):
+    """A fitted P2L estimator, and what stands around it."""
+
+    estimator: BaseP2L
+    steps_ahead: list[Any]
+    n_candidates: int  # From scikit-learn's searches. P2LSearch charges its own.
+
+
+def get_certificate(model: Any) -> Certificate:
+    """Return the certificate that holds for a whole fitted model.
+
+    After a search of G candidates it is charged δ/G, so it is looser than
+    ``best_estimator_.risk_bound_``, which is not a certificate.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted P2L estimator, ``P2LSearch``, ``Pipeline``, ``GridSearchCV`` or
+        ``RandomizedSearchCV``, or these nested.
+
+    Returns
+    -------
+    Certificate
+
+    Raises
+    ------
+    ValueError
+        If no certificate holds: a step ahead of the P2L estimator may have learnt
+        from the certifying rows, or a search can't be accounted for.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.model_selection import GridSearchCV
+    >>> from p2l_sklearn import P2LClassifier, get_certificate
+    >>> X, y = load_digits(return_X_y=True)
+    >>> grid = {"estimator__C": [1, 10]}
+    >>> search = GridSearchCV(P2LClassifier(random_state=0), grid, cv=2).fit(X, y)
+    >>> get_certificate(search).n_candidates
+    2
+    """
+    estimator, _, count = unwrap(model)
+    certificate: Certificate = estimator.certificate_
+    return replace(certificate, n_candidates=certificate.n_candidates * count)
+
+
+def risk_bound_scorer(estimator: Any, X: Any, y: Any = None, **_: Any) -> float:
+    """Score a fitted model by minus its risk bound, for use as ``scoring``.
+
+    It ignores X and y. A search's ``best_score_`` is a mean over fits on parts of
+    the data, and no certificate: call :func:`get_certificate` on the search.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Anything that :func:`get_certificate` takes.
+    X, y : ignored
+
+    Returns
+    -------
+    float
+    """
+    return -get_certificate(estimator).risk_bound
+
+
+def unwrap(model: Any) -> Unwrapped:
+    """Walk down to the P2L estimator, refusing whatever would void its certificate."""
+    steps: list[Any] = []
+    count = 1
+    while not isinstance(model, BaseP2L):
+        if isinstance(model, FrozenEstimator):
+            model = model.estimator
+        elif isinstance(model, P2LSearch):
+            check_is_fitted(model)
+            model = model.best_estimator_
+        elif isinstance(model, Pipeline) and _holds_p2l(model.steps[-1][1]):
+            check_steps_ahead(model)
+            steps += [step for _, step in model.steps[:-1]]
+            model = model.steps[-1][1]
+        elif type(model) in (GridSearchCV, RandomizedSearchCV):
+            count *= _count_candidates(model)
+            model = model.best_estimator_
+        else:
+            raise ValueError(_why_not(model))
+    check_is_fitted(model)
+    return Unwrapped(model, steps, count)
+
+
+def _holds_p2l(model: Any) -> bool:
+    inner = getattr(model, "best_estimator_", getattr(model, "estimator", None))
+    return any(isinstance(part, BaseP2L) for part in parts([model, inner]))
+
+
+def _count_candidates(search: Any) -> int:
+    name = type(search).__name__
+    check_is_fitted(search)
+    if not search.refit:
+        raise ValueError(
+            f"{name} has refit=False, so it holds no model to certify. Use refit=True."
+        )
+    candidates = search.cv_results_["params"]  # Those that raised are among them.
+    if len(set().union(*(_deltas(search.estimator, c) for c in candidates))) > 1:
+        raise ValueError(
+            f"No certificate holds: the candidates of this {name} differ in delta, so "
+            "the confidence was chosen by looking at the rows. Fit with one delta."
+        )
+    return len(candidates)
+
+
+def _deltas(estimator: Any, params: dict[str, Any]) -> set[Any]:
+    """Return the deltas of a candidate's P2L estimators."""
+    found = set()
+    for part in parts(clone(estimator).set_params(**clone(params, safe=False))):
+        if isinstance(part, BaseP2L):
+            found.add(part.delta)
+    return found
+
+
+def _why_not(model: Any) -> str:
+    name = type(model).__name__
+    if not _holds_p2l(model):
+        return (
+            f"{name} does not end in a P2LClassifier or P2LRegressor, so it has no "
+            "certificate. Wrap the model in one, and fit again."
+        )
+    if hasattr(model, "best_estimator_") or "Search" in name:
+        return (
+            f"No certificate holds: {name} may choose its candidates by looking at the "
+            "rows, so they can't be counted. Use P2LSearch, GridSearchCV or "
+            "RandomizedSearchCV, or put the search inside the P2L estimator."
+        )
+    return (
+        f"No certificate holds: {name} changes or combines the predictions of the P2L "
+        f"estimator within it. Put {name} inside the P2L estimator instead."
+    )
