@@ -20,9 +20,9 @@ from p2l_sklearn._core.bounds import risk_bound
 
 Floats = NDArray[np.float64]
 
-_ELSEWHERE = 0.1  # The part of delta that is spread over all sizes.
+_ELSEWHERE = 1 / 32  # The part of delta that is spread over all sizes.
 _REACH = 3.5  # The window's half-width, in units of √(2 forecast + 1).
-_SPREAD = 1.0  # The scale on which the levels fall off, in the same units.
+_SPREAD = 1.4  # The scale on which the levels fall off, in the same units.
 _MARGIN = 2e-7  # Covers the rounding error of window_failure.
 _SMALLEST_DELTA = 1e-5
 _LARGEST_FORECAST = 50_000
@@ -70,6 +70,7 @@ def window_failure(window: Floats, first: int, n: int) -> float:
     rest = poisson.pmf(n - sizes, n * (1 - window))
     for step, completion in zip(arrivals, rest, strict=True):
         failure += mass[0] * completion
+        mass[0] = 0  # These paths have crossed.
         mass = np.convolve(mass, step)[1 : len(mass)]
     return float(failure / poisson.pmf(n, n))
 

@@ -70,7 +70,7 @@ def check_X(X: Any, n_targets: int, base: Any) -> Any:
                 f"X has shape {X.shape}, but a precomputed kernel must be a square "
                 "matrix. Pass the kernel between all training rows."
             )
-    if _is_known_to_refuse_nan(base, tags):
+    if _needs_finite_numbers(base, tags):
         _check_finite(X, type(base).__name__)
     return X
 
@@ -140,10 +140,11 @@ def _is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
-def _is_known_to_refuse_nan(base: Any, tags: Tags) -> bool:
+def _needs_finite_numbers(base: Any, tags: Tags) -> bool:
     # The tags of composite and third-party estimators often say so falsely.
     is_single = sum(hasattr(part, "fit") for part in parts(base)) == 1
-    refuses = not (tags.input_tags.allow_nan or tags.no_validation)
+    has_own_kernel = callable(getattr(base, "kernel", None))
+    refuses = not (tags.input_tags.allow_nan or tags.no_validation or has_own_kernel)
     return library(base) == "sklearn" and is_single and refuses
 
 
@@ -151,5 +152,7 @@ def _check_finite(X: Any, name: str) -> None:
     """Raise as the base would on all rows, wherever the split puts the bad one."""
     if library(X) in ("pandas", "polars"):
         X = np.asarray(X)
+    if isinstance(X, np.ndarray) and X.dtype == object:
+        X = X.astype(float)
     if isinstance(X, np.ndarray) or sparse.issparse(X):
         assert_all_finite(X, estimator_name=name, input_name="X")

@@ -20,7 +20,7 @@ class Learner(ABC):
     """
 
     kind = "cold"  # What history_ calls a round that resumed.
-    fixes_features = False  # Whether the first rows set a kernel or a transformer.
+    is_set_by_first_list = False  # As a kernel, a scaler or most trees are.
     model: Any
 
     def __init__(self, source: Source, loss: Loss) -> None:

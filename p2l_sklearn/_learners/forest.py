@@ -16,7 +16,7 @@ from p2l_sklearn._core.loop import Positions
 from p2l_sklearn._learners.base import Learner
 from p2l_sklearn._learners.seeding import derive
 
-_RENEWED = 0.2
+_RENEWED = 0.1  # More gave looser bounds, and fewer a worse model.
 
 
 def has_renewable_trees(estimator: Any) -> bool:
@@ -29,6 +29,7 @@ class ForestLearner(Learner):
     """Replaces the oldest trees with ones grown on the whole list."""
 
     kind = "forest"
+    is_set_by_first_list = True
 
     def start(self, estimator: Any, rows: Positions) -> None:
         """Grow every tree."""

@@ -39,7 +39,7 @@ class KernelLearner(Learner):
     """Solves on the last support vectors and the new picks, then checks the rest."""
 
     kind = "kernel"
-    fixes_features = True
+    is_set_by_first_list = True
 
     def start(self, estimator: Any, rows: Positions) -> None:
         """Fix the kernel from this list, and solve."""

@@ -20,7 +20,7 @@ from p2l_sklearn._learners.base import Learner
 class PipelineLearner(Learner):
     """Transforms each row once, and hands the result to the last step's learner."""
 
-    fixes_features = True
+    is_set_by_first_list = True
 
     def __init__(
         self, source: Source, loss: Loss, make_last: Callable[[Source, Loss], Learner]

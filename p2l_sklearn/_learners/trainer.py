@@ -150,7 +150,7 @@ class Trainer:
             X = self._table.inputs(first, rows)
             self._loss.of_model(fresh.finish(), X, self._table.y[first])
         self._learner = fresh
-        if fresh.fixes_features and len(rows) > 2 * len(self._table.pretraining):
+        if fresh.is_set_by_first_list and len(rows) > 2 * len(self._table.pretraining):
             self._restart_at = 2 * len(rows)  # A few picks are too few to fix a scaler.
         return "cold"
 

@@ -1,0 +1,126 @@
+import json
+from dataclasses import FrozenInstanceError, replace
+
+import pytest
+
+from p2l_sklearn import Certificate, holdout_bound, risk_bound
+from p2l_sklearn._core.wording import rounded_up
+
+PLAIN = Certificate(
+    compression_size=46,
+    n_samples=500,
+    delta=0.05,
+    bound="two-sided",
+    failure="is misclassified",
+    stop_reason="few_failures",
+)
+FOCUSED = replace(PLAIN, bound="focused", forecast=40)
+MET = replace(
+    PLAIN,
+    bound="binomial",
+    compression_size=39,
+    target_risk=0.1,
+    last_pick_passes=True,
+    region="set",
+    region_threshold=-0.2,
+)
+MISSED = replace(MET, last_pick_passes=False, region_threshold=0.7)
+NOTHING = replace(MISSED, region_threshold=None)
+ALL = [PLAIN, FOCUSED, MET, MISSED, NOTHING, replace(FOCUSED, delta=1e-30)]
+
+
+def test_figures():
+    figure = holdout_bound(38, 500, 0.05)
+    assert (PLAIN.risk_bound, PLAIN.miscoverage_bound) == (
+        risk_bound(46, 500, 0.05),
+        None,
+    )
+    assert (MET.risk_bound, MET.miscoverage_bound) == (figure, figure)
+    assert (MISSED.risk_bound, MISSED.miscoverage_bound) == (1, figure)
+    assert (NOTHING.risk_bound, NOTHING.miscoverage_bound) == (1, 1)
+
+
+def test_it_is_frozen():
+    with pytest.raises(FrozenInstanceError):
+        PLAIN.risk_bound = 0.01
+
+
+@pytest.mark.parametrize(
+    "changes", [{"forecast": None}, {"delta": 1e-9}, {"n_candidates": 10**5}]
+)
+def test_the_focused_bound_falls_back_and_says_so(changes):
+    certificate = replace(FOCUSED, **changes)
+    level = certificate.delta / certificate.n_candidates
+    assert certificate.bound == "one-sided"
+    assert certificate.risk_bound == pytest.approx(
+        risk_bound(46, 500, level, bound="one-sided")
+    )
+    assert "The one-sided bound is used" in str(certificate)
+
+
+def test_the_sentence_says_which_claim_holds():
+    assert "95%, a new row is misclassified with probability at most 0.139." in str(
+        PLAIN
+    )
+    assert "0.1 is met" in str(MET)
+    assert "0.1 is missed" in str(MISSED)
+    assert "outside predict_set with probability at most" in str(MISSED)
+    assert "misclassified" not in str(MISSED)
+    assert "Nothing is certified" in str(NOTHING)
+    assert "missed once the search is charged" in str(replace(MET, n_candidates=20))
+    assert "confidence 1 - 1e-30" in str(ALL[-1])
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(0.12341, "0.1235"), (0.1, "0.1"), (-1.23456, "-1.234"), (20.0, "20")],
+)
+def test_figures_are_shown_rounded_up(value, text):
+    assert rounded_up(value) == text
+
+
+def test_the_card_keeps_text_as_text():
+    card = replace(PLAIN, failure="<script>", note="a & <b>")._repr_html_()
+    assert "<script>" not in card
+    assert "&lt;script&gt;" in card
+    assert "a &amp; &lt;b&gt;" in card
+
+
+@pytest.mark.parametrize("certificate", ALL)
+def test_round_trip_through_strict_json(certificate):
+    record = json.loads(json.dumps(certificate.to_dict(), allow_nan=False))
+    assert Certificate.from_dict(record) == certificate
+
+
+@pytest.mark.parametrize("name", PLAIN.to_dict())
+def test_a_missing_field_is_refused(name):
+    record = PLAIN.to_dict()
+    del record[name]
+    with pytest.raises(ValueError, match=f"lacks.*{name}"):
+        Certificate.from_dict(record)
+
+
+@pytest.mark.parametrize(
+    ("certificate", "changes", "message"),
+    [
+        (PLAIN, {"risk_bound": 0.1}, "disagrees"),
+        (PLAIN, {"compression_size": 45}, "disagrees"),
+        (PLAIN, {"n_candidates": 2}, "disagrees"),
+        (PLAIN, {"miscoverage_bound": 0.1}, "disagrees"),
+        (PLAIN, {"format_version": 2}, "unknown format_version"),
+        (PLAIN, {"delta": "0.05"}, "wrong type"),
+        (PLAIN, {"compression_size": 501}, "between 0 and n_samples"),
+        (PLAIN, {"bound": "binomial"}, "only with it"),
+        (FOCUSED, {"forecast": 10}, "disagrees"),
+        (MISSED, {"risk_bound": MET.risk_bound}, "disagrees"),
+        (MET, {"compression_size": 5}, "size that target_risk fixes"),
+    ],
+)
+def test_an_altered_record_is_refused(certificate, changes, message):
+    with pytest.raises(ValueError, match=message):
+        Certificate.from_dict(certificate.to_dict() | changes)
+
+
+def test_unparsed_json_is_refused():
+    with pytest.raises(ValueError, match=r"json\.loads"):
+        Certificate.from_dict(json.dumps(PLAIN.to_dict()))

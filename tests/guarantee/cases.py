@@ -1,0 +1,257 @@
+"""Every learner and every kind of input, as small problems with a learnable answer.
+
+Each case returns the wrapper's class, the base, X, y and extras: the wrapper's
+parameters, and ``fit_params``.
+"""
+
+import tempfile
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import torch
+from lightgbm import LGBMClassifier
+from scipy import sparse
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge, SGDClassifier
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import FixedThresholdClassifier, KFold
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC, SVR
+from skorch.callbacks import EarlyStopping, LRScheduler
+from xgboost import XGBClassifier
+
+from benchmarks.datasets import with_preprocessing
+from p2l_sklearn import P2LClassifier, P2LRegressor
+from tests import nets
+from tests.support import Centroids, blobs, line, table
+
+N = 160
+X2, y2 = blobs(N)
+X3, y3 = blobs(N, classes=3)
+Xr, yr = line(N)
+WORDS = np.array(["ant", "bee", "cat"])
+WEIGHTS = np.random.default_rng(0).uniform(0.5, 2, N)
+
+
+def classify(base, X=X3, y=y3, **extras):
+    return P2LClassifier, base, X, y, extras
+
+
+def regress(base, X=Xr, y=yr, **extras):
+    return P2LRegressor, base, X, y, {"decision_threshold": 0.5, **extras}
+
+
+def scaled(base):
+    return make_pipeline(StandardScaler(), base)
+
+
+def missing_values():
+    X, y = table("hypothyroid", 1000)
+    rare = y.index[y == "hypothyroid"][:40]
+    index = np.random.default_rng(0).permutation([*rare, *y.index.drop(rare)[: N - 40]])
+    return classify(with_preprocessing(SVC(C=10)), X.loc[index], y[index])
+
+
+def duplicated_index():
+    X, y = table("german", N)
+    X = X.astype({"a0": "category"}).set_axis(np.arange(N) // 4)
+    return classify(
+        with_preprocessing(LogisticRegression(C=0.1)), X, y.set_axis(X.index)
+    )
+
+
+def rare_category(base):
+    X = pd.DataFrame(X2[:, :4]).add_prefix("x").assign(kind=np.tile(["a", "b"], N // 2))
+    X.loc[N - 7, "kind"] = "rare"
+    columns = make_column_transformer(
+        (OneHotEncoder(), ["kind"]), remainder="passthrough"
+    )
+    return classify(make_pipeline(columns, base), X, y2)
+
+
+def memory_map():
+    with tempfile.TemporaryFile() as file:
+        X3.tofile(file)
+        file.flush()
+        return classify(SVC(), np.memmap(file, X3.dtype, "r", shape=X3.shape))
+
+
+def texts():
+    rng = np.random.default_rng(0)
+    vocabulary = [f"word{i}" for i in range(30)]
+    X = [" ".join(rng.choice(vocabulary[10 * c : 10 * c + 20], 5)) for c in y2]
+    return classify(make_pipeline(TfidfVectorizer(), SVC()), X, y2)
+
+
+def late_class(base, labels=WORDS):
+    codes = np.where(np.arange(N) < N // 2, 2 * y2, y3)
+    X = np.where(np.arange(N)[:, None] < N // 2, X2, X3) + 3 * np.eye(6)[codes]
+    return classify(base, X, labels[codes])
+
+
+def from_elsewhere(make, X=X3, y=y3, **extras):
+    X_other, y_other = X + np.random.default_rng(1).normal(0, 0.5, X.shape), y
+    torch.manual_seed(0)
+    initial = make().fit(X_other.astype("float32"), y_other)
+    return classify(make(), X, y, initial_estimator=initial, pretrain_size=0, **extras)
+
+
+def hinge(estimator, X, y):
+    return 1 - (2 * y - 1) * estimator.decision_function(X)
+
+
+def forest(**params):
+    return RandomForestClassifier(10, **params)
+
+
+def xgboost():
+    return XGBClassifier(n_estimators=5, n_jobs=1)
+
+
+def lightgbm():
+    return LGBMClassifier(n_estimators=10, min_child_samples=3, verbose=-1, n_jobs=1)
+
+
+CASES = {
+    "svc": lambda: classify(SVC(), X2, y2),
+    "svc-cold": lambda: classify(SVC(), warm_start=False),
+    "svc-multiclass": lambda: classify(SVC(C=10)),
+    "svc-ovo": lambda: classify(SVC(decision_function_shape="ovo"), *blobs(N, 4)),
+    "svc-balanced": lambda: classify(SVC(class_weight="balanced")),
+    "svc-pipeline": lambda: classify(scaled(SVC(kernel="poly", coef0=1))),
+    "svc-nested-pipeline": lambda: classify(scaled(scaled(SVC()))),
+    "svc-precomputed": lambda: classify(SVC(kernel="precomputed"), rbf_kernel(X3)),
+    "svc-no-pretraining": lambda: classify(scaled(SVC()), pretrain_size=0),
+    "svc-threshold": lambda: classify(SVC(C=10), X2, y2, decision_threshold=-0.5),
+    "svc-callable-loss": lambda: classify(SVC(), X2, y2, loss=hinge),
+    "svc-initial": lambda: from_elsewhere(SVC),
+    "svr": lambda: regress(SVR(C=10)),
+    "svr-pipeline": lambda: regress(scaled(SVR(kernel="linear"))),
+    "svr-no-pretraining": lambda: regress(SVR(C=10), pretrain_size=0),
+    "logistic": lambda: classify(LogisticRegression()),
+    "logistic-entropy": lambda: classify(LogisticRegression(), loss="cross_entropy"),
+    "logistic-late-class": lambda: late_class(scaled(LogisticRegression())),
+    "logistic-initial": lambda: from_elsewhere(lambda: scaled(LogisticRegression())),
+    "logistic-max-rounds": lambda: classify(LogisticRegression(), max_rounds=2),
+    "lasso": lambda: regress(Lasso(0.01)),
+    "sgd": lambda: classify(scaled(SGDClassifier(alpha=0.05))),
+    "mlp": lambda: classify(
+        MLPClassifier((8,), learning_rate_init=0.05, max_iter=30),
+        refit_params={"max_iter": 5},
+    ),
+    "forest": lambda: classify(forest(warm_start=True)),
+    "forest-late-class": lambda: late_class(forest()),
+    "forest-regressor": lambda: regress(
+        RandomForestRegressor(5), decision_threshold=0.9
+    ),
+    "booster": lambda: classify(GradientBoostingClassifier(n_estimators=10), X2, y2),
+    "neighbours": lambda: classify(KNeighborsClassifier(), pretrain_size=0),
+    "inner-cv": lambda: classify(
+        CalibratedClassifierCV(SVC(), cv=KFold(2, shuffle=True)), X2, y2
+    ),
+    "moved-cut-off": lambda: classify(
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.8), X2, y2
+    ),
+    "predict-only": lambda: classify(Centroids()),
+    "xgboost-strings": lambda: late_class(xgboost()),
+    "xgboost-gaps": lambda: classify(
+        xgboost(), *table("satimage", N), picks_per_round=4
+    ),
+    "lightgbm-strings": lambda: late_class(lightgbm()),
+    "lightgbm-gaps": lambda: classify(
+        lightgbm(), *table("satimage", N), picks_per_round=4
+    ),
+    "hypothyroid": missing_values,
+    "german": duplicated_index,
+    "rare-category-warm": lambda: rare_category(LogisticRegression()),
+    "rare-category-kernel": lambda: rare_category(SVC()),
+    "rare-category-cold": lambda: rare_category(KNeighborsClassifier()),
+    "pandas-output": lambda: classify(
+        scaled(LogisticRegression()).set_output(transform="pandas"),
+        pd.DataFrame(X3).add_prefix("x"),
+    ),
+    "polars": lambda: classify(LogisticRegression(), pl.DataFrame(X3), pl.Series(y3)),
+    "polars-kernel": lambda: classify(SVC(), pl.DataFrame(X3)),
+    "csr": lambda: classify(SVC(), sparse.csr_matrix(X3)),
+    "coo": lambda: classify(LogisticRegression(), sparse.coo_array(X3)),
+    "float32": lambda: classify(SVC(), X3.astype("float32")),
+    "lists": lambda: classify(LogisticRegression(), X3.tolist(), y3.tolist()),
+    "memory-map": memory_map,
+    "texts": texts,
+    "in-place-scaler": lambda: classify(
+        make_pipeline(StandardScaler(copy=False), SVC())
+    ),
+    "boolean-y": lambda: classify(SVC(), X2, y2 == 1),
+    "column-y": lambda: classify(SVC(), X3, y3[:, None]),
+    "multi-output": lambda: regress(Ridge(), Xr, np.column_stack([yr, Xr[:, 0]])),
+    "weights": lambda: classify(SVC(), fit_params={"sample_weight": WEIGHTS}),
+    "weights-pipeline": lambda: classify(
+        scaled(LogisticRegression()), fit_params={"sample_weight": WEIGHTS}
+    ),
+    "net": lambda: classify(
+        nets.classifier(
+            module__outputs=3,
+            module__dropout=0.1,
+            module__norm=True,
+            batch_size=16,
+            iterator_train__shuffle=True,
+        ),
+        X3,
+        WORDS[y3],
+    ),
+    "net-cold": lambda: classify(scaled(nets.classifier()), X2, y2, warm_start=False),
+    "net-callbacks": lambda: classify(
+        nets.classifier(
+            module__dropout=0.1,
+            callbacks=[EarlyStopping(), LRScheduler("StepLR", step_size=3)],
+        ),
+        X2,
+        y2,
+    ),
+    "net-late-class": lambda: late_class(nets.classifier(module__outputs=3)),
+    "net-binary": lambda: classify(nets.binary(threshold=0.6), X2, WORDS[y2]),
+    "net-images": lambda: classify(
+        nets.classifier(nets.convolution, criterion=torch.nn.CrossEntropyLoss),
+        torch.tensor(X2).reshape(-1, 1, 2, 3),
+        y2,
+    ),
+    "net-dict": lambda: classify(
+        nets.classifier(nets.TwoInputs), {"left": X2[:, :2], "right": X2[:, 2:]}, y2
+    ),
+    "net-sparse": lambda: classify(nets.classifier(), sparse.csr_matrix(X2), y2),
+    "net-frame": lambda: classify(
+        nets.classifier(), pd.DataFrame(X2).add_prefix("x"), y2
+    ),
+    "net-initial": lambda: from_elsewhere(lambda: nets.classifier(verbose=0), X2, y2),
+    "net-regressor": lambda: regress(nets.regressor(), refit_params={"max_epochs": 3}),
+}
+
+
+def build(name, **overrides):
+    """Return an unfitted wrapper, X, y and the fit parameters. The rows are unshuffled."""
+    wrapper, base, X, y, extras = CASES[name]()
+    fit_params = extras.pop("fit_params", {})
+    params = {"pretrain_size": N // 2, "shuffle": False, "random_state": 0}
+    return wrapper(base, **params | extras | overrides), X, y, fit_params
+
+
+def cut(X, rows):
+    """Take rows, independently of the library's own way."""
+    if isinstance(X, dict):
+        return {key: cut(value, rows) for key, value in X.items()}
+    if isinstance(X, list):
+        return [X[row] for row in rows]
+    if sparse.issparse(X):
+        return X.tocsr()[rows].asformat(X.format)
+    return X.iloc[rows] if hasattr(X, "iloc") else X[rows]

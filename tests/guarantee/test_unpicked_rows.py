@@ -1,0 +1,139 @@
+"""A certifying row that is not picked influences nothing."""
+
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import clone, is_classifier
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import SVC, SVR
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils import get_tags
+
+from p2l_sklearn import P2LClassifier, P2LRegressor, replay
+from p2l_sklearn._learners import kernel_cache
+from tests.guarantee.cases import CASES, N, build, cut
+from tests.support import blobs, unpicked
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def outputs(model, X):
+    """Return the base's own finest output, whose columns don't follow classes_."""
+    X = model._inputs(X)
+    for method in ("decision_function", "predict_proba", "predict"):
+        if hasattr(model.estimator_, method):
+            return getattr(model.estimator_, method)(X)
+    raise AssertionError
+
+
+def assert_removal_changes_nothing(model, X, y, fit_params, drop):
+    keep = np.setdiff1d(np.arange(len(y)), drop)
+    is_kernel = get_tags(model).input_tags.pairwise
+    X_seen = X[:, keep] if is_kernel else X
+    kept_params = {name: value[keep] for name, value in fit_params.items()}
+    smaller = clone(model).fit(cut(X_seen, keep), cut(y, keep), **kept_params)
+    assert keep[smaller.compression_set_].tolist() == model.compression_set_.tolist()
+    # To the last bit: not even rounding may carry an unpicked row into the model.
+    np.testing.assert_array_equal(outputs(smaller, X_seen), outputs(model, X))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_learner_and_input(name):
+    model, X, y, fit_params = build(name)
+    model.fit(X, y, **fit_params)
+    others = unpicked(model, N)
+    assert model.n_rounds_ > 0
+    assert len(others) >= 40
+
+    # The answer is right: the model passes every row that it does not count.
+    predictions, truth = cut(model.predict(X), others), np.asarray(y)[others]
+    if is_classifier(model):
+        np.testing.assert_array_equal(predictions, truth.ravel())
+    else:
+        assert np.abs(predictions - truth).max() <= model.decision_threshold_
+
+    assert_removal_changes_nothing(model, X, y, fit_params, others)
+    restored = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(restored.predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_learner_and_input_with_a_target(name):
+    """K depends on n, so here the audit removes the rows and holds K fixed."""
+    model, X, y, fit_params = build(name, target_risk=0.15, random_state=None)
+    if not is_classifier(model):
+        model.set_params(decision_threshold=None)
+    result = replay(model.fit(X, y, **fit_params), X, y, **fit_params)
+    assert result, result.message
+
+
+@pytest.mark.parametrize(("rows", "cells"), [(83, 2**25), (10, 0), (7000, 80 * 20)])
+@pytest.mark.parametrize("name", ["svc-multiclass", "svr", "csr"])
+def test_past_the_kernel_caches_cap(name, rows, cells, monkeypatch):
+    model, X, y, _ = build(name)
+    expected = clone(model).fit(X, y).compression_set_
+    monkeypatch.setattr(kernel_cache, "GRAM_ROWS", rows)
+    monkeypatch.setattr(kernel_cache, "COLUMN_CELLS", cells)
+    model.fit(X, y)
+    assert set(model.compression_set_) == set(expected)
+    assert_removal_changes_nothing(model, X, y, {}, unpicked(model, N))
+
+
+MODELS = [
+    P2LClassifier(SVC()),
+    P2LClassifier(LogisticRegression()),
+    P2LClassifier(KNeighborsClassifier(3)),
+    P2LClassifier(DecisionTreeClassifier(max_depth=2, max_features=1)),
+    P2LRegressor(Ridge(), decision_threshold=1),
+    P2LRegressor(SVR(), decision_threshold=1),
+]
+
+
+@settings(derandomize=True, max_examples=80, deadline=None, database=None)
+@given(
+    model=st.sampled_from(MODELS),
+    rows=st.lists(st.tuples(*[st.integers(0, 2)] * 3), min_size=14, max_size=35),
+    pretrain_size=st.sampled_from([0, 6]),
+    picks_per_round=st.sampled_from(["auto", 2, 3]),
+    max_rounds=st.sampled_from([None, 4]),
+    random=st.randoms(use_true_random=False),
+)
+def test_with_ties_and_duplicate_rows(model, rows, random, **params):
+    rows = np.array([(0, 0, 0), (2, 2, 2), (1, 0, 1), *rows])
+    X, y = rows[:, :2].astype(float), rows[:, 2]
+    model = clone(model).set_params(shuffle=False, random_state=0, **params).fit(X, y)
+    others = unpicked(model, len(y)).tolist()
+    if not len(model.compression_set_):
+        others = others[1:]  # A fit needs one certifying row.
+    drop = [row for row in others if random.random() < 0.7]
+    assert_removal_changes_nothing(model, X, y, {}, drop)
+
+
+def test_the_split_and_the_tie_order_look_at_neither_X_nor_y():
+    X, y = blobs(60)
+    first = P2LClassifier(random_state=3).fit(X, y)
+    second = P2LClassifier(random_state=3).fit(X[::-1] ** 2, np.arange(60) % 7 == 0)
+    np.testing.assert_array_equal(first.pretrain_set_, second.pretrain_set_)
+
+
+def test_the_forecast_comes_from_the_pretraining_rows_alone():
+    X, y = blobs(300)
+    model = P2LClassifier(bound="focused", random_state=0).fit(X, y)
+    certifying = np.setdiff1d(np.arange(300), model.pretrain_set_)
+    X[certifying], y[certifying] = blobs(150, seed=1, noise=0.8)
+    other = clone(model).fit(X, y).certificate_
+    assert other.compression_size > 2 * model.certificate_.compression_size
+    assert other.forecast == model.certificate_.forecast > 0
+
+
+def test_label_codes_ignore_a_label_that_no_refit_saw():
+    model, X, y, _ = build("net-binary", max_rounds=0)
+    first = clone(model).fit(X, y)
+    second = model.fit(X, np.where(np.arange(N) == N - 1, "aaa", y))
+    np.testing.assert_array_equal(
+        first.predict_proba(X), second.predict_proba(X)[:, 1:]
+    )

@@ -1,0 +1,165 @@
+import numpy as np
+import pytest
+from scipy.stats import loguniform
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
+from sklearn.exceptions import NotFittedError
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import (
+    GridSearchCV,
+    HalvingGridSearchCV,
+    RandomizedSearchCV,
+)
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
+from sklearn.svm import SVC
+
+from p2l_sklearn import (
+    P2LClassifier,
+    P2LRegressor,
+    P2LSearch,
+    get_certificate,
+    holdout_bound,
+    risk_bound,
+    risk_bound_scorer,
+)
+from p2l_sklearn._core.focused import focused_bound
+from tests.support import blobs, line
+
+X, y = blobs()
+GRID = {"estimator__C": [1, 3, 10]}
+
+
+def wrapper(**params):
+    return P2LClassifier(SVC(), random_state=0, max_rounds=1, **params)
+
+
+@pytest.mark.parametrize("bound", ["two-sided", "one-sided", "focused"])
+def test_a_search_is_charged_for_its_candidates(bound):
+    search = GridSearchCV(wrapper(bound=bound), GRID, cv=2).fit(X, y)
+    found, own = get_certificate(search), search.best_estimator_.certificate_
+    args = own.compression_size, 100, 0.05 / 3
+    expected = (
+        focused_bound(*args, own.forecast)
+        if bound == "focused"
+        else risk_bound(*args, bound=bound)
+    )
+    assert found.risk_bound == pytest.approx(expected)
+    assert found.risk_bound > own.risk_bound
+    assert (found.delta, found.n_candidates) == (0.05, 3)
+
+
+def test_correcting_a_target_keeps_its_size():
+    model = P2LRegressor(Ridge(), random_state=0)
+    search = GridSearchCV(model, {"estimator__alpha": [1, 2]}, cv=2).fit(*line(400))
+    size, found = len(search.best_estimator_.compression_set_), get_certificate(search)
+    expected = pytest.approx(holdout_bound(size - 1, 200, 0.025))
+    assert found.risk_bound == found.miscoverage_bound == expected
+
+
+def test_nested_searches_multiply():
+    inner = make_pipeline(Normalizer(), P2LSearch(wrapper(), GRID))
+    grid = GridSearchCV(inner, {"normalizer__norm": ["l1", "l2"]}, cv=2)
+    drawn = {"estimator__p2lsearch__estimator__estimator__gamma": loguniform(0.1, 1)}
+    outer = RandomizedSearchCV(grid, drawn, n_iter=2, cv=2, random_state=0).fit(X, y)
+    assert get_certificate(make_pipeline(FrozenEstimator(outer))).n_candidates == 12
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_candidate_that_raised_counts():
+    search = GridSearchCV(wrapper(), {"estimator__C": [-1, 1]}, cv=2).fit(X, y)
+    assert get_certificate(search).n_candidates == 2
+
+
+def test_a_search_inside_the_estimator_costs_nothing():
+    base = GridSearchCV(SVC(), {"C": [1, 10]}, cv=2)
+    assert (
+        get_certificate(wrapper().set_params(estimator=base).fit(X, y)).n_candidates
+        == 1
+    )
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "passthrough",
+        Normalizer(),
+        FunctionTransformer(np.tanh),
+        FrozenEstimator(StandardScaler().fit(blobs(seed=1)[0])),
+        make_column_transformer((Normalizer(), [0, 1]), remainder="passthrough"),
+        make_union(Normalizer(), make_pipeline(FunctionTransformer())),
+    ],
+)
+def test_safe_steps_ahead(step):
+    pipeline = Pipeline([("ahead", step), ("model", wrapper())]).fit(X, y)
+    assert get_certificate(pipeline) == pipeline[-1].certificate_
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        StandardScaler(),
+        FunctionTransformer(lambda X: X - X.mean(axis=0)),
+        make_column_transformer((Normalizer(), [0]), remainder=StandardScaler()),
+        make_column_transformer(("passthrough", lambda X: X.var(axis=0) > 1)),
+        make_union(Normalizer(), make_pipeline(StandardScaler())),
+    ],
+)
+def test_unsafe_steps_ahead_are_named(step):
+    pipeline = Pipeline([("ahead", step), ("model", wrapper())])
+    search = GridSearchCV(pipeline, {"model__max_rounds": [0]}, cv=2).fit(X, y)
+    with pytest.raises(ValueError, match="the step 'ahead'"):
+        get_certificate(search)
+
+
+def test_the_rewrite_in_the_message_runs_and_is_certified():
+    pipeline = make_pipeline(Normalizer(), StandardScaler(), P2LClassifier()).fit(X, y)
+    with pytest.raises(ValueError, match="standardscaler") as error:
+        get_certificate(pipeline)
+    rewritten = eval(str(error.value).splitlines()[2].strip())
+    assert isinstance(rewritten[-1].estimator[0], StandardScaler)
+    assert get_certificate(rewritten.fit(X, y)).risk_bound < 0.5
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (SVC(), "does not end in a P2L"),
+        (GridSearchCV(SVC(), {"C": [1]}), "does not end in a P2L"),
+        (GridSearchCV(wrapper(), GRID, cv=2, refit=False), "refit=False"),
+        (GridSearchCV(wrapper(), {"delta": [0.01, 0.5]}, cv=2), "differ in delta"),
+        (
+            GridSearchCV(
+                Pipeline([("model", wrapper())]),
+                {"model": [wrapper(), wrapper(delta=0.5)]},
+                cv=2,
+            ),
+            "differ in delta",
+        ),
+        (HalvingGridSearchCV(wrapper(), GRID, cv=2), "can't be counted"),
+        (CalibratedClassifierCV(wrapper(), cv=2), "changes or combines"),
+    ],
+)
+def test_what_cannot_be_accounted_for_is_refused(model, message):
+    with pytest.raises(ValueError, match=message):
+        get_certificate(model.fit(X, y))
+
+
+@pytest.mark.parametrize(
+    "model", [wrapper(), GridSearchCV(wrapper(), GRID), P2LSearch(wrapper(), GRID)]
+)
+def test_an_unfitted_model(model):
+    with pytest.raises(NotFittedError):
+        get_certificate(model)
+
+
+def test_the_scorer_alone_and_among_others():
+    model, grid = wrapper(), {"estimator__gamma": [100, 0.1]}
+    assert risk_bound_scorer(model.fit(X, y), X, y) == -model.risk_bound_
+    alone = GridSearchCV(model, grid, cv=2, scoring=risk_bound_scorer)
+    scoring = {"bound": risk_bound_scorer, "accuracy": "accuracy"}
+    among = GridSearchCV(model, grid, cv=2, scoring=scoring, refit="bound")
+    assert alone.fit(X, y).best_index_ == among.fit(X, y).best_index_ == 1
