@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from p2l_sklearn._core.loop import Floats, Scores
+from p2l_sklearn._core.loop import Floats, Positions, Scores
 from p2l_sklearn._data.outputs import Outputs, columns_of, read_outputs
 from p2l_sklearn._data.rows import take
 from p2l_sklearn._errors import SetupError
@@ -56,15 +56,26 @@ class Loss:
 
     def of_mistakes(self, model: Any, X: Any, y: NDArray[Any]) -> Scores:
         """Score rows, but leave at zero the loss of those classified correctly."""
-        fails = np.asarray(model.predict(X)) != y
-        wrong, losses = np.flatnonzero(fails), np.zeros(len(y))
-        if len(wrong):
-            losses[wrong] = self.of_model(model, take(X, wrong), y[wrong]).losses
-        return Scores(fails, losses)
+        return _mistakes(
+            np.asarray(model.predict(X)) != y,
+            lambda wrong: self.of_model(model, take(X, wrong), y[wrong]),
+        )
 
     def of_outputs(self, outputs: Outputs, y: NDArray[Any]) -> Scores:
         """Score rows by a built-in loss."""
         return self._judge(self._built_in(outputs, y), outputs, y)
+
+    def of_guide(self, outputs: Outputs, y: NDArray[Any]) -> Scores:
+        """Score rows for picking, which needs no loss for a row that passes."""
+        predictions, classes, scores = outputs
+        if self.threshold < np.inf or scores is None:
+            return self.of_outputs(outputs, y)
+        return _mistakes(
+            predictions.reshape(y.shape) != y,
+            lambda wrong: self.of_outputs(
+                Outputs(predictions[wrong], classes, scores[wrong]), y[wrong]
+            ),
+        )
 
     def of_each_class(
         self, model: Any, X: Any, classes: NDArray[Any]
@@ -124,6 +135,13 @@ class Loss:
                 "It must return one number for each row, not a mean."
             )
         return np.where(known, losses.ravel(), np.inf)
+
+
+def _mistakes(fails: NDArray[np.bool_], score: Callable[[Positions], Scores]) -> Scores:
+    wrong, losses = np.flatnonzero(fails), np.zeros(len(fails))
+    if len(wrong):
+        losses[wrong] = score(wrong).losses
+    return Scores(fails, losses)
 
 
 def _absolute_error(predictions: NDArray[Any], y: NDArray[Any]) -> Floats:

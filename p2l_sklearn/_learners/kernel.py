@@ -1,6 +1,7 @@
 """SVC and SVR on a fixed kernel whose values are computed once."""
 
 from collections.abc import Iterator
+from copy import copy
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -81,7 +82,8 @@ class KernelLearner(Learner):
 
     def _solve(self, estimator: Any, rows: Positions, working: Positions) -> None:
         X, (y, _) = self._floats.features(rows), self.source.targets(rows)
-        machine = clone(estimator).set_params(gamma=self._gamma)
+        machine = copy(estimator)  # Unfitted, and never changed in place by a fit.
+        machine.gamma = self._gamma
         classes = np.unique(y) if self.loss.classifies else y[:0]
         if getattr(machine, "class_weight", None) == "balanced":
             balance = compute_class_weight("balanced", classes=classes, y=y)
@@ -104,11 +106,12 @@ class KernelLearner(Learner):
         self, machine: Any, X: Any, y: NDArray[Any], working: Positions
     ) -> tuple[Floats, Floats]:
         """Return weights over the whole list, and intercepts, for each contest."""
-        solver, gram = clone(machine), self._gram.among(working)
+        solver, gram = copy(machine), self._gram.among(working)
         if gram is None:
             solver.fit(X[working], y[working])
         else:
-            solver.set_params(kernel="precomputed").fit(gram, y[working])
+            solver.kernel = "precomputed"
+            solver.fit(gram, y[working])
         dual = solver.dual_coef_
         dual = dual.toarray() if sparse.issparse(dual) else dual
         weights = np.zeros((len(y), len(solver.intercept_)))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import gen_batches
 
 from p2l_sklearn._core.loop import Floats, Positions
@@ -26,6 +27,7 @@ class Gram:
         self._kernel = kernel
         self._matrix: Floats | None = np.empty((0, 0))
         self._size = 0
+        self._scratch = np.empty(0)
 
     def extend(self, X: Any) -> None:
         """Follow the training list, which has grown to X."""
@@ -34,7 +36,7 @@ class Gram:
             self._matrix = None
         else:
             if size > len(self._matrix):
-                grown = np.empty((size + size // 8 + 32,) * 2)
+                grown = np.zeros((size + size // 8 + 32,) * 2)
                 grown[:old, :old] = self._matrix[:old, :old]
                 self._matrix = grown
             step = max(1, min(_CHUNK_CELLS // size, 1024))
@@ -46,18 +48,25 @@ class Gram:
         self._X, self._size = X, size
 
     def among(self, members: Positions) -> Floats | None:
-        """Return the kernel among these rows, or None past the cap."""
+        """Lend the kernel among these rows until the next call. None past the cap."""
         if self._matrix is None:
             return None
-        among = np.empty((len(members), len(members)))
-        for row, member in zip(among, members, strict=True):
-            self._matrix[member].take(members, out=row, mode="clip")
+        count = len(members)
+        if count**2 > len(self._scratch):  # Fresh memory costs more than the copying.
+            self._scratch = np.empty(count**2 + count**2 // 4)
+        among = self._scratch[: count**2].reshape(count, count)
+        step = max(1, 2**15 // len(self._matrix))  # Rows that fit the CPU's cache.
+        for i in range(0, count, step):
+            rows = self._matrix.take(members[i : i + step], axis=0)
+            rows.take(members, axis=1, out=among[i : i + step], mode="clip")
         return among
 
     def times(self, weights: Floats) -> Floats:
         """Multiply the kernel by weights for the rows of the list."""
         if self._matrix is not None:
-            return self._matrix[: self._size, : self._size] @ weights
+            # A sparse product reads only the support vectors' rows.
+            product = sparse.csr_array(weights.T) @ self._matrix[: self._size]
+            return np.asarray(product)[:, : self._size].T
         return _product(self._kernel, self._X, self._X, weights, _used(weights))
 
 

@@ -77,7 +77,7 @@ class Trainer:
                 (
                     (
                         positions,
-                        self._loss.of_outputs(outputs, self._table.y[positions]),
+                        self._loss.of_guide(outputs, self._table.y[positions]),
                     )
                     for positions, outputs in self._learner.guide()
                 ),

@@ -44,6 +44,7 @@ class WarmLearner(Learner):
     """Refits a copy of the last model with ``warm_start=True``."""
 
     kind = "warm"
+    _size = 0  # The length of the list that was last fitted.
 
     def __init__(self, source: Source, loss: Loss) -> None:
         super().__init__(
@@ -62,8 +63,12 @@ class WarmLearner(Learner):
     def resume(self, estimator: Any, rows: Positions) -> bool:
         """Refit from the last weights, unless the set of classes has changed."""
         if self.loss.classifies:
-            classes = np.unique(self.source.targets(rows)[0])
-            if not np.array_equal(classes, self.model.classes_):
+            known = self.model.classes_
+            labels = np.unique(self.source.targets(rows[self._size :])[0])
+            # A model fitted elsewhere may also know classes that this list lacks.
+            if not np.isin(labels, known).all() or (
+                not self._size and len(labels) < len(known)
+            ):
                 return False
         params = {**clone(estimator).get_params(deep=False), "warm_start": True}
         model = deepcopy(self.model).set_params(**params)
@@ -82,9 +87,9 @@ class WarmLearner(Learner):
     def _fit(self, model: Any, rows: Positions) -> None:
         y, params = self.source.targets(rows)
         model.fit(self.source.features(rows), y, **params)
-        self.model = model
+        self.model, self._size = model, len(rows)
 
     def _linear_outputs(self, X: Any) -> Outputs:
         scores = np.asarray(self.model.decision_function(X), dtype=float)
         best = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).view(np.int8)
-        return Outputs(self.model.classes_[best], self.model.classes_, scores)
+        return Outputs(self.model.classes_.take(best), self.model.classes_, scores)

@@ -1,0 +1,1 @@
+"""What a certified fit costs: ``python -m benchmarks.speed``."""
