@@ -29,6 +29,11 @@ class TwoInputs(nn.Module):
         return self.body(torch.cat([left, right], dim=1))
 
 
+class Masked(TwoInputs):
+    def forward(self, X, mask):
+        return self.body(X.masked_fill(mask, 0))
+
+
 def classifier(module=mlp, **params):
     return NeuralNetClassifier(module, **{"lr": 0.5, "max_epochs": 5, **params})
 

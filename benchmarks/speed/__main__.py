@@ -29,7 +29,7 @@ def all_cases(mnist: Path | None) -> dict[str, Callable[[int], cases.Case]]:
 
 
 def measure(build: Callable[[int], cases.Case], repeats: int) -> dict[str, Any]:
-    """Probe one fit, which also warms up, then time the fit and its baseline in turn."""
+    """Probe one fit, which also warms up, then time fit and baseline in turn."""
     case = build(0)
     peak = peak_bytes(case.fit)
     share, size = own_share(case.fit), case.X.nbytes

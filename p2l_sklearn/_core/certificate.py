@@ -163,6 +163,23 @@ class Certificate:
         )
         if self.target_risk is not None:
             self._check_size(self.target_risk)
+        else:
+            _require(
+                self.region != "set"
+                and self.stop_reason in ("few_failures", "max_rounds"),
+                "this region or stop_reason needs a target_risk",
+            )
+        if self.region == "interval" and self.region_threshold is not None:
+            _require(
+                self.region_threshold >= 0, "an interval's width can't be negative"
+            )
+            _require(
+                has_target
+                or self.failure.endswith(
+                    f" {wording.rounded_up(self.region_threshold)}"
+                ),
+                "region_threshold is not the threshold that failure names",
+            )
 
     def _check_size(self, target: float) -> None:
         _require(0 < target < 1, "target_risk must lie between 0 and 1")

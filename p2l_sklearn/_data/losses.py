@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2l_sklearn._core.loop import Floats, Positions, Scores
-from p2l_sklearn._data.outputs import Outputs, columns_of, read_outputs
+from p2l_sklearn._data.outputs import Outputs, columns_of, read_outputs, spare
 from p2l_sklearn._data.rows import take
 from p2l_sklearn._errors import SetupError
 
@@ -57,7 +57,7 @@ class Loss:
     def of_mistakes(self, model: Any, X: Any, y: NDArray[Any]) -> Scores:
         """Score rows, but leave at zero the loss of those classified correctly."""
         return _mistakes(
-            np.asarray(model.predict(X)) != y,
+            np.asarray(model.predict(spare(model, X))) != y,
             lambda wrong: self.of_model(model, take(X, wrong), y[wrong]),
         )
 
@@ -128,7 +128,9 @@ class Loss:
             known = columns_of(y, outputs.classes) >= 0
         if not known.any():
             return np.full(len(y), np.inf)
-        losses = np.asarray(self.function(model, X, y.copy()), dtype=float)
+        losses = np.asarray(
+            self.function(model, spare(model, X), y.copy()), dtype=float
+        )
         if losses.shape not in ((len(y),), (len(y), 1)):
             raise SetupError(
                 f"{self.name} returned shape {losses.shape} for {len(y)} rows. "

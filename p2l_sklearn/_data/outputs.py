@@ -1,5 +1,6 @@
 """Reading a fitted model's predictions and class scores in one form."""
 
+from copy import deepcopy
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ class Outputs(NamedTuple):
 
 def read_outputs(model: Any, X: Any, methods: tuple[str, ...]) -> Outputs:
     """Call ``predict``, then the first of these scoring methods that the model has."""
-    predictions = np.asarray(model.predict(X))
+    predictions = np.asarray(model.predict(spare(model, X)))
     classes = getattr(model, "classes_", None)
     method = next((name for name in methods if hasattr(model, name)), None)
     if classes is None:
@@ -32,7 +33,7 @@ def read_outputs(model: Any, X: Any, methods: tuple[str, ...]) -> Outputs:
     classes = np.asarray(classes)
     if method is None or len(classes) == 1:
         return Outputs(predictions, classes)
-    scores = np.asarray(getattr(model, method)(X), dtype=float)
+    scores = np.asarray(getattr(model, method)(spare(model, X)), dtype=float)
     if scores.ndim == 2 and scores.shape[1] == 1:
         scores = scores[:, 0]
     if method == "decision_function" and scores.ndim == 2 and is_one_vs_one(model):
@@ -40,6 +41,11 @@ def read_outputs(model: Any, X: Any, methods: tuple[str, ...]) -> Outputs:
     if scores.shape[1:] != (len(classes),) and (scores.ndim, len(classes)) != (1, 2):
         return Outputs(predictions, classes)
     return Outputs(predictions, classes, scores)
+
+
+def spare(model: Any, X: Any) -> Any:
+    """Copy X for a Pipeline, whose steps may work in place on rows read again later."""
+    return deepcopy(X) if isinstance(model, Pipeline) else X
 
 
 def final_step(estimator: Any) -> Any:

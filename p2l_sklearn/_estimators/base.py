@@ -171,7 +171,10 @@ class BaseP2L(MetaEstimatorMixin, BaseEstimator):
             )
             trainer, outcome = plan.run(abandon_above(to_beat, issue, show))
             model = trainer.model()
-        certificate, threshold = issue(outcome)
+            slack = trainer.check_steadiness(
+                outcome.history[-1] if plan.rules.size else None
+            )
+        certificate, threshold = issue(outcome, slack)
         if len(getattr(plan.table.X, "shape", ())) > 1:
             validate_data(self, plan.table.X, skip_check_array=True)
         picks = [row for entry in outcome.history for row in entry.picks]

@@ -24,10 +24,11 @@ def certify(
     forecast: int | None,
     n_candidates: int,
     outcome: Outcome,
+    slack: float = 0.0,
 ) -> tuple[Certificate, float | None]:
     """Return the certificate, and the threshold in force."""
     loss, has_target = plan.recipe.loss, plan.target is not None
-    last_loss = outcome.history[-1].losses[-1] if plan.rules.size else math.inf
+    last_loss = outcome.history[-1].losses[-1] + slack if plan.rules.size else math.inf
     threshold = last_loss if plan.seeks_threshold else loss.threshold
     passes = (
         last_loss < math.inf if plan.seeks_threshold else not outcome.last_pick_fails

@@ -1,5 +1,6 @@
 """Checking X, y and the fit parameters before any training."""
 
+import warnings
 from numbers import Number
 from typing import Any
 
@@ -12,7 +13,10 @@ from sklearn.utils import Tags, assert_all_finite, column_or_1d, get_tags
 
 from p2l_sklearn._data.outputs import final_step
 from p2l_sklearn._data.rows import indexable, library, n_rows
+from p2l_sklearn._errors import CertificateWarning
 from p2l_sklearn._learners.parts import is_net, parts
+
+_VALIDATION_DATA = ("eval_set", "eval_X", "X_val", "validation_data")
 
 
 def tags_of(estimator: Any) -> Tags:
@@ -75,10 +79,12 @@ def check_X(X: Any, n_targets: int, base: Any) -> Any:
     return X
 
 
-def check_fit_params(params: dict[str, Any], count: int) -> dict[str, Any]:
+def check_fit_params(params: dict[str, Any], X: Any, count: int) -> dict[str, Any]:
     """Return the fit parameters, in forms whose rows can be taken."""
     checked = {}
     for name, value in params.items():
+        if name.endswith(_VALIDATION_DATA):
+            _check_validation_data(name, value, X)
         is_array = hasattr(value, "__array__") or sparse.issparse(value)
         checked[name] = indexable(value) if is_array else value
         if name.endswith("sample_weight") and n_rows(checked[name]) not in (
@@ -102,6 +108,23 @@ def weights_to_last_step(params: dict[str, Any], base: Any) -> dict[str, Any]:
         prefix * (name == "sample_weight") + name: value
         for name, value in params.items()
     }
+
+
+def _check_validation_data(name: str, value: Any, X: Any) -> None:
+    remedy = "Pass other rows, or let the estimator split its own training list."
+    for part in parts(value):
+        are_arrays = isinstance(part, np.ndarray) and isinstance(X, np.ndarray)
+        if part is X or (are_arrays and np.shares_memory(part, X)):
+            raise ValueError(
+                f"{name} holds rows of X, so certifying rows would steer every refit "
+                f"and void the certificate. {remedy}"
+            )
+    warnings.warn(
+        f"{name} reaches every refit whole. The certificate holds only if none of its "
+        "rows is in X.",
+        CertificateWarning,
+        stacklevel=2,
+    )
 
 
 def _labels(y: NDArray[Any]) -> NDArray[Any]:

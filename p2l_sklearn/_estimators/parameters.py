@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from p2l_sklearn._learners.parts import is_net, parts
@@ -88,6 +89,12 @@ def check_parameters(params: dict[str, Any], base: Any, classifies: bool) -> Non
     for name, (is_valid, expected) in _RULES.items():
         if not is_valid(params[name]):
             raise ValueError(f"{name}={params[name]!r} is not valid. Use {expected}.")
+    if isinstance(base, FrozenEstimator):
+        raise ValueError(
+            "estimator=FrozenEstimator can't learn from picks. To certify a model that "
+            "was fitted on other data, pass it as initial_estimator, with "
+            "pretrain_size=0 and max_rounds=0."
+        )
     _check_model("estimator", base, ("fit", "predict", "get_params"), classifies)
     _check_loss(params["loss"], params["decision_threshold"], base, classifies)
     if params["initial_estimator"] is not None:

@@ -126,7 +126,7 @@ def _make_table(
             "initial_estimator can't score a precomputed kernel, whose columns are "
             "other rows than it was fitted on. Use a callable kernel instead."
         )
-    fit_params = check_fit_params(fit_params, count)
+    fit_params = check_fit_params(fit_params, data[0], count)
     return Table(X, y, fit_params, pairwise, order[:cut], order[cut:])
 
 

@@ -68,7 +68,11 @@ def warn_about(
     plan: Plan, trainer: Trainer, history: list[Round], certificate: Certificate
 ) -> None:
     """Warn where the fit certifies less than the user will expect."""
-    for message in (_refit_errors(trainer), _shortfall(plan, history, certificate)):
+    for message in (
+        _refit_errors(trainer),
+        _forgotten_start(plan, history),
+        _shortfall(plan, history, certificate),
+    ):
         if message:
             warnings.warn(message, CertificateWarning, stacklevel=4)
 
@@ -90,6 +94,20 @@ def _refit_errors(trainer: Trainer) -> str | None:
     return "\n".join(notes)
 
 
+def _forgotten_start(plan: Plan, history: list[Round]) -> str | None:
+    if plan.recipe.initial is None or len(plan.table.pretraining) or not history:
+        return None
+    was_replaced = any(entry.refit == "cold" for entry in history)
+    picked = sum(len(entry.picks) for entry in history[:-1])
+    if not was_replaced and picked + history[-1].n_failing <= history[0].n_failing:
+        return None
+    return (
+        "With pretrain_size=0 the refits see only the picks, and the model has "
+        "forgotten some or all of what initial_estimator knew. The certificate holds, "
+        "but max_rounds=0, which certifies initial_estimator as it is, may do better."
+    )
+
+
 def _shortfall(
     plan: Plan, history: list[Round], certificate: Certificate
 ) -> str | None:
@@ -108,8 +126,11 @@ def _shortfall(
     remedies.append(
         "max_rounds for noisy data" if plan.target is None else "a larger target_risk"
     )
-    advice = f"Try {' or '.join(remedies)}. Each try on these rows is another candidate"
-    return f"{_outcome(certificate)} {_unscored(history)}{advice}: see P2LSearch."
+    return (
+        f"{_outcome(certificate)} {_unscored(history)}Try {', '.join(remedies[:-1])} "
+        f"or {remedies[-1]}. Each try on these rows is another candidate: "
+        "see P2LSearch."
+    )
 
 
 def _outcome(certificate: Certificate) -> str:

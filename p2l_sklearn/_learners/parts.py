@@ -2,9 +2,15 @@
 
 import sys
 from collections.abc import Iterator
+from functools import partial
+from inspect import isroutine
 from typing import Any
 
 from sklearn.frozen import FrozenEstimator
+
+from p2l_sklearn._data.rows import library
+
+_WELL_BEHAVED = {"sklearn", "xgboost", "lightgbm"}
 
 
 def parts(thing: Any) -> Iterator[Any]:
@@ -16,6 +22,18 @@ def parts(thing: Any) -> Iterator[Any]:
         yield thing
         if hasattr(thing, "get_params") and not isinstance(thing, FrozenEstimator):
             yield from parts(thing.get_params(deep=False))
+
+
+def has_own_code(*estimators: Any) -> bool:
+    """Tell whether any part may use a global generator, or look across its batch."""
+    return any(
+        has_own_code(part.estimator)
+        if isinstance(part, FrozenEstimator)
+        else isroutine(part)
+        or isinstance(part, partial)
+        or (hasattr(part, "fit") and library(part) not in _WELL_BEHAVED)
+        for part in parts(estimators)
+    )
 
 
 def is_net(thing: object) -> bool:

@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object, process_routi
 from p2l_sklearn._core.loop import Positions
 from p2l_sklearn._data.converted import Converted, Params
 from p2l_sklearn._data.losses import Loss
-from p2l_sklearn._data.outputs import Outputs
+from p2l_sklearn._data.outputs import Outputs, spare
 from p2l_sklearn._data.table import Source
 from p2l_sklearn._errors import NEVER_ABSORBED
 from p2l_sklearn._learners.base import Learner
@@ -69,6 +69,7 @@ class PipelineLearner(Learner):
         self._steps, self._last_name = head.steps, estimator.steps[-1][0]
 
         def transform(X: Any) -> Any:
+            X = spare(head, X)
             # Step by step: a Pipeline that ends in a stateless step looks unfitted.
             for _, step in head.steps:
                 X = X if step in (None, "passthrough") else step.transform(X)

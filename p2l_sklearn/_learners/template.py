@@ -8,9 +8,11 @@ from p2l_sklearn._learners.parts import is_net, parts
 from p2l_sklearn._learners.seeding import derive
 
 
-def make_template(estimator: Any, seed: int, changes: dict[str, Any] | None) -> Any:
+def make_template(estimator: Any, seed: int, changes: dict[str, Any]) -> Any:
     """Clone an estimator with these parameter changes, and ready it for the loop."""
-    template = clone(estimator).set_params(**clone(changes or {}, safe=False))
+    template = clone(estimator)
+    if changes:
+        template.set_params(**clone(changes, safe=False))
     shared = {id(part) for part in parts(estimator)}  # A clone may keep the user's.
     owned = [part for part in parts(template) if id(part) not in shared]
     for index, part in enumerate(owned):

@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from p2l_sklearn._core.loop import Positions, Scores
+from p2l_sklearn._core.loop import Positions, Round, Scores
 from p2l_sklearn._data.constant import ConstantClassifier, ConstantRegressor
 from p2l_sklearn._data.losses import Loss
+from p2l_sklearn._data.outputs import Outputs, read_outputs
 from p2l_sklearn._data.rows import chunks, where_possible
 from p2l_sklearn._data.table import Table
 from p2l_sklearn._errors import NEVER_ABSORBED
 from p2l_sklearn._learners.base import Learner
 from p2l_sklearn._learners.choice import Method
-from p2l_sklearn._learners.parts import is_net
-from p2l_sklearn._learners.seeding import derive, global_seeds, needs_global_seeds
+from p2l_sklearn._learners.parts import has_own_code, is_net
+from p2l_sklearn._learners.seeding import derive, global_seeds
+from p2l_sklearn._learners.steadiness import check_row_wise, rounding_slack
 
 # After this many errors, the last on a list this long, shortness is not the cause.
 _PATIENCE, _LONG_LIST = 20, 200
@@ -41,7 +43,7 @@ class Trainer:
 
     def __init__(self, table: Table, recipe: Recipe) -> None:
         self._table, self._recipe, self._loss = table, recipe, recipe.loss
-        self._seeds_globals = needs_global_seeds(recipe.estimator, recipe.initial)
+        self._has_own_code = has_own_code(recipe.estimator, recipe.initial)
         self._learner: Learner | None = None
         self._model: Any = None  # None while the learner holds a newer one.
         self._restart_at: float = np.inf
@@ -72,16 +74,11 @@ class Trainer:
         ):
             return None
         with self._seeded():
-            return self._gather(
-                rows,
-                (
-                    (
-                        positions,
-                        self._loss.of_guide(outputs, self._table.y[positions]),
-                    )
-                    for positions, outputs in self._learner.guide()
-                ),
+            parts = (
+                (part, self._loss.of_guide(outputs, self._table.y[part]))
+                for part, outputs in self._learner.guide()
             )
+            return self._gather(rows, parts)
 
     def score(self, rows: Positions) -> Scores:
         """Score rows by the model that would be returned now."""
@@ -105,6 +102,29 @@ class Trainer:
         """Raise the base's error if it failed on a list of half the rows or more."""
         if self.is_constant and 2 * len(self._rows) + 1 >= len(self._table.y):
             self._raise_if_never_fitted()
+
+    def check_steadiness(self, last_round: Round | None) -> float:
+        """Refuse a model that looks across rows. Return its thresholds' slack."""
+        table, model = self._table, self.model()
+
+        def read(rows: Positions) -> Outputs:
+            X = table.inputs(rows, self.trained_on)
+            return read_outputs(model, X, self._loss.methods)
+
+        with self._seeded():
+            if self._has_own_code:  # These rows can only make the fit raise.
+                sample = np.concatenate([table.pretraining[:16], table.certifying[:16]])
+                check_row_wise(read, sample[:16])
+            if last_round is None or last_round.losses[-1] == np.inf:
+                return 0.0
+            picks = np.array(last_round.picks)
+            y = table.y[np.concatenate([self._rows, picks])]
+            # A model may refuse a lone row, and then its precision stays unknown.
+            outputs = [found for _, found in where_possible(read, [picks[-2:]])]
+        predictions = outputs[0].predictions if outputs else np.float32(0)
+        return rounding_slack(
+            predictions, y, last_round.losses[-1], self._loss.classifies
+        )
 
     def _raise_if_never_fitted(self) -> None:
         """Raise the base's error, unless a list with one class explains it."""
@@ -139,9 +159,8 @@ class Trainer:
                 return learner.kind
             if learner and self._lacks_a_class():
                 raise ValueError("The picks still lack a class of initial_estimator.")
-            estimator = (
-                self._recipe.estimator
-            )  # A cold start stands in for pretraining.
+            # A cold start stands in for pretraining, so it takes no refit_params.
+            estimator = self._recipe.estimator
         fresh = method.make(self._table, self._loss)
         fresh.start(estimator, rows)
         if learner is None and fresh.kind != "kernel":
@@ -213,6 +232,6 @@ class Trainer:
 
     def _seeded(self) -> AbstractContextManager[None]:
         """Seed by the list's length, so that no draw depends on the rows scored."""
-        if not self._seeds_globals:
+        if not self._has_own_code:
             return nullcontext()
         return global_seeds(derive(self._recipe.seed, len(self._rows)))

@@ -53,7 +53,8 @@ class HistoryDisplay(Display):
         if refits:
             label = f"k = {picks[-1]}: only the last round is certified"
             ax.plot(refits[-1], picks[-1], "k*", markersize=12, label=label)
-        ax.set(xlabel="Refits", ylabel="Certifying rows", ylim=(0, None))
+        headroom = 1.35 * ax.get_ylim()[1]  # For the legend.
+        ax.set(xlabel="Refits", ylabel="Certifying rows", ylim=(0, headroom))
         ax.locator_params(integer=True)
-        ax.legend()
+        ax.legend(loc="upper left")
         return self

@@ -36,12 +36,12 @@ def make_candidates(
     points = list(ParameterGrid(param_grid))
     if not points:
         raise ValueError("param_grid is empty. Give at least one candidate.")
+    _check_one_claim(estimator, points)
     # One seed gives all candidates the same split, which compares them fairly.
     shared = clone(estimator).set_params(random_state=draw_seed(estimator.random_state))
     candidates = [
         clone(shared).set_params(**clone(point, safe=False)) for point in points
     ]
-    _check_one_claim(candidates)
     return points, candidates
 
 
@@ -84,13 +84,14 @@ def rank(model: BaseP2L) -> tuple[float, ...]:
     return missed, failures / certificate.n_samples
 
 
-def _check_one_claim(candidates: list[BaseP2L]) -> None:
-    first = candidates[0]
+def _check_one_claim(estimator: BaseP2L, points: list[dict[str, Any]]) -> None:
+    # Before cloning: the copies of a callable loss need not compare equal.
+    first, *others = (estimator.get_params(deep=False) | point for point in points)
     fixed = ["delta", "target_risk", "decision_threshold"]
-    if not first._classifies or first.decision_threshold is not None:
+    if not estimator._classifies or first["decision_threshold"] is not None:
         fixed.append("loss")  # Otherwise it only ranks the rows.
     for name in fixed:
-        if any(getattr(other, name) != getattr(first, name) for other in candidates):
+        if any(other[name] != first[name] for other in others):
             raise ValueError(
                 f"param_grid varies {name}, but the candidates must certify the same "
                 f"claim to be compared. Set {name} on the estimator instead."

@@ -36,8 +36,9 @@ def check_steps_ahead(pipeline: Pipeline) -> None:
                 "fitted on all rows, the certifying ones included, and is not known "
                 "to be stateless and row-wise. Move it inside the estimator, and fit "
                 f"again:\n\n    {_rewrite(pipeline, index)}\n\n"
-                "If it was fitted on other data, or treats each row on its own, wrap "
-                "it in FrozenEstimator."
+                "Wherever it stands, its output for a row must not depend on the rest "
+                "of the batch. If it learnt nothing from these rows, you can instead "
+                "wrap it in FrozenEstimator."
             )
 
 

@@ -26,7 +26,10 @@ MET = replace(
 )
 MISSED = replace(MET, last_pick_passes=False, region_threshold=0.7)
 NOTHING = replace(MISSED, region_threshold=None)
-ALL = [PLAIN, FOCUSED, MET, MISSED, NOTHING, replace(FOCUSED, delta=1e-30)]
+BAND = replace(
+    PLAIN, failure="errs by over 0.5", region="interval", region_threshold=0.5
+)
+ALL = [PLAIN, BAND, FOCUSED, MET, MISSED, NOTHING, replace(FOCUSED, delta=1e-30)]
 
 
 def test_figures():
@@ -111,6 +114,10 @@ def test_a_missing_field_is_refused(name):
         (PLAIN, {"delta": "0.05"}, "wrong type"),
         (PLAIN, {"compression_size": 501}, "between 0 and n_samples"),
         (PLAIN, {"bound": "binomial"}, "only with it"),
+        (PLAIN, {"region": "set"}, "needs a target_risk"),
+        (PLAIN, {"stop_reason": "too_few_rows"}, "needs a target_risk"),
+        (MET, {"region": "interval"}, "can't be negative"),
+        (BAND, {"region_threshold": 0.001}, "not the threshold that failure names"),
         (FOCUSED, {"forecast": 10}, "disagrees"),
         (MISSED, {"risk_bound": MET.risk_bound}, "disagrees"),
         (MET, {"compression_size": 5}, "size that target_risk fixes"),

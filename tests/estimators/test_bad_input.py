@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -44,6 +45,7 @@ def no_training():
         ("verbose", -1),
         ("estimator", SVC),
         ("estimator", StandardScaler()),
+        ("estimator", FrozenEstimator(SVC().fit(X, y))),
         ("initial_estimator", SVR()),
     ],
 )

@@ -20,15 +20,16 @@ from sklearn.ensemble import (
     RandomForestRegressor,
 )
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, SGDClassifier
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import FixedThresholdClassifier, KFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, SVR
-from skorch.callbacks import EarlyStopping, LRScheduler
+from skorch.callbacks import EarlyStopping, InputShapeSetter, LRScheduler
 from xgboost import XGBClassifier
 
 from benchmarks.datasets import with_preprocessing
@@ -78,6 +79,20 @@ def rare_category(base):
         (OneHotEncoder(), ["kind"]), remainder="passthrough"
     )
     return classify(make_pipeline(columns, base), X, y2)
+
+
+def drop_in_place(frame):
+    frame.drop(columns="x0", inplace=True)
+    return frame
+
+
+def in_place(base):
+    pipeline = make_pipeline(FunctionTransformer(drop_in_place), base)
+    return classify(pipeline, pd.DataFrame(X3).add_prefix("x"))
+
+
+def noisy_scores(X, y):
+    return np.random.uniform(size=X.shape[1])
 
 
 def memory_map():
@@ -192,6 +207,12 @@ CASES = {
     "in-place-scaler": lambda: classify(
         make_pipeline(StandardScaler(copy=False), SVC())
     ),
+    "in-place-function": lambda: in_place(KNeighborsClassifier()),
+    "in-place-function-kernel": lambda: in_place(SVC()),
+    "unseeded-function": lambda: classify(
+        make_pipeline(SelectKBest(noisy_scores, k=5), LogisticRegression()),
+        warm_start=False,
+    ),
     "boolean-y": lambda: classify(SVC(), X2, y2 == 1),
     "column-y": lambda: classify(SVC(), X3, y3[:, None]),
     "multi-output": lambda: regress(Ridge(), Xr, np.column_stack([yr, Xr[:, 0]])),
@@ -229,6 +250,14 @@ CASES = {
     "net-dict": lambda: classify(
         nets.classifier(nets.TwoInputs), {"left": X2[:, :2], "right": X2[:, 2:]}, y2
     ),
+    "net-mask": lambda: classify(
+        nets.classifier(nets.Masked), {"X": X2, "mask": X2 > 2}, y2
+    ),
+    "net-shape-setter": lambda: classify(
+        nets.classifier(module__inputs=1, callbacks=[InputShapeSetter("inputs")]),
+        X2,
+        y2,
+    ),
     "net-sparse": lambda: classify(nets.classifier(), sparse.csr_matrix(X2), y2),
     "net-frame": lambda: classify(
         nets.classifier(), pd.DataFrame(X2).add_prefix("x"), y2
@@ -239,7 +268,7 @@ CASES = {
 
 
 def build(name, **overrides):
-    """Return an unfitted wrapper, X, y and the fit parameters. The rows are unshuffled."""
+    """Return an unfitted wrapper that does not shuffle, X, y and fit parameters."""
     wrapper, base, X, y, extras = CASES[name]()
     fit_params = extras.pop("fit_params", {})
     params = {"pretrain_size": N // 2, "shuffle": False, "random_state": 0}

@@ -7,6 +7,8 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from xgboost import XGBClassifier
 
 from p2l_sklearn import CertificateWarning, P2LClassifier, P2LRegressor, get_certificate
 from tests.support import Centroids, Zero, blobs, line, refitted_on, unpicked
@@ -126,3 +128,38 @@ def test_the_constant_start_sees_no_certifying_row():
     with pytest.warns(CertificateWarning, match="model is a constant"):
         model.fit(X, y + 100)
     assert not model.predict(X).any()
+
+
+class Jittery(Zero):
+    """As with a float32 matrix product, the last digit depends on the batch."""
+
+    def predict(self, X):
+        centre = np.float32(100)
+        return np.full(len(X), np.nextafter(centre, 0) if len(X) == 1 else centre)
+
+
+def test_a_found_threshold_allows_for_single_precision():
+    y = np.resize([99.0, 103.0], 80)
+    model = P2LRegressor(Jittery(), random_state=0).fit(y[:, None], y)
+    _, upper = model.predict_interval([[0.0]])
+    assert 103 <= upper[0] < 103.001
+
+
+@pytest.mark.parametrize("last", [LogisticRegression(), Centroids()])
+def test_a_model_that_looks_across_its_batch_is_refused(last):
+    centring = FunctionTransformer(lambda X: X - X.mean(axis=0))
+    model = P2LClassifier(make_pipeline(centring, last), max_rounds=1, random_state=0)
+    with pytest.raises(ValueError, match="changes with the other rows"):
+        model.fit(*blobs())
+    assert not hasattr(model, "certificate_")
+
+
+def test_validation_rows_must_come_from_elsewhere():
+    X, y = blobs()
+    base = XGBClassifier(n_estimators=3, early_stopping_rounds=2, n_jobs=1)
+    model = P2LClassifier(base, max_rounds=0)
+    for leaking in [(X, y), (X[150:], y[150:])]:
+        with pytest.raises(ValueError, match="eval_set holds rows of X"):
+            model.fit(X, y, eval_set=[leaking])
+    with pytest.warns(CertificateWarning, match="none of its rows is in X"):
+        model.fit(X[:150], y[:150], eval_set=[(X[150:], y[150:])], verbose=False)

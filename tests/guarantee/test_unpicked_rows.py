@@ -1,6 +1,7 @@
 """A certifying row that is not picked influences nothing."""
 
 import pickle
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 def outputs(model, X):
     """Return the base's own finest output, whose columns don't follow classes_."""
-    X = model._inputs(X)
+    X = model._inputs(deepcopy(X))
     for method in ("decision_function", "predict_proba", "predict"):
         if hasattr(model.estimator_, method):
             return getattr(model.estimator_, method)(X)
@@ -50,7 +51,7 @@ def test_every_learner_and_input(name):
     assert len(others) >= 40
 
     # The answer is right: the model passes every row that it does not count.
-    predictions, truth = cut(model.predict(X), others), np.asarray(y)[others]
+    predictions, truth = cut(model.predict(deepcopy(X)), others), np.asarray(y)[others]
     if is_classifier(model):
         np.testing.assert_array_equal(predictions, truth.ravel())
     else:
@@ -58,7 +59,7 @@ def test_every_learner_and_input(name):
 
     assert_removal_changes_nothing(model, X, y, fit_params, others)
     restored = pickle.loads(pickle.dumps(model))
-    np.testing.assert_array_equal(restored.predict(X), model.predict(X))
+    np.testing.assert_array_equal(outputs(restored, X), outputs(model, X))
 
 
 @pytest.mark.parametrize("name", CASES)

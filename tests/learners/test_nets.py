@@ -161,7 +161,7 @@ def test_early_stopping_is_not_taken_for_ctrl_c():
 def test_a_fitted_net_cannot_smuggle_in_its_weights():
     net = nets.classifier(nets.mlp(), verbose=0).fit(X.astype("float32"), y)
     for smuggler in (net, nets.classifier(net.module_)):
-        with pytest.raises(ValueError, match="has been fitted.*initial_estimator"):
+        with pytest.raises(ValueError, match=r"has been fitted.*initial_estimator"):
             fit(smuggler)
     with pytest.warns(CertificateWarning, match="starts from the weights in it"):
         fit(clone(net))  # A clone bears no trace of the fit.

@@ -105,3 +105,14 @@ def test_an_initial_model_may_know_more_classes():
     with pytest.warns(CertificateWarning, match="still lack a class"):
         model.fit(X[y < 2], y[y < 2])
     np.testing.assert_array_equal(model.predict_proba(X), initial.predict_proba(X))
+
+
+@pytest.mark.parametrize("base", [SVC(), LogisticRegression()])
+def test_refits_that_forget_the_initial_model_are_reported(base):
+    initial = clone(base).fit(X_other, y_other)
+    model = P2LClassifier(
+        base, initial_estimator=initial, pretrain_size=0, random_state=0
+    )
+    with pytest.warns(CertificateWarning) as caught:
+        model.fit(X, np.where(np.arange(300) < 6, 1 - y, y))
+    assert any("max_rounds=0" in str(warning.message) for warning in caught)

@@ -133,7 +133,7 @@ def test_earlier_steps_are_fitted_on_the_pretraining_rows_and_applied_once(last)
         model.estimator_[1].mean_, X[model.pretrain_set_].mean(0)
     )
     assert model.n_rounds_ > 10
-    assert sum(counts) < 2 * len(X)  # All rows once, and the last pass.
+    assert sum(counts) < 2.5 * len(X)  # All rows once, the last pass, and checks.
 
 
 @pytest.mark.filterwarnings("ignore:.*raised")

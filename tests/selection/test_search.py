@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import joblib
 import numpy as np
@@ -139,3 +140,13 @@ def test_bad_searches(model, grid, message):
 def test_progress(capsys):
     P2LSearch(MODEL, {"max_rounds": [0, 1]}, verbose=1).fit(X, y)
     assert "2/2" in capsys.readouterr().err
+
+
+def test_candidates_share_a_loss_whose_copies_differ():
+    def power(model, X, y, exponent):
+        return np.abs(model.predict(X) - y) ** exponent
+
+    model = P2LRegressor(Ridge(), loss=partial(power, exponent=2), random_state=0)
+    assert (
+        P2LSearch(model, {"estimator__alpha": [1e3, 1]}).fit(*line()).best_index_ == 1
+    )

@@ -12,10 +12,10 @@ from scipy import sparse
 class NetInput:
     """Converts X by what the module is, never by the values in X."""
 
-    def __init__(self, module: torch.nn.Module) -> None:
+    def __init__(self, module: torch.nn.Module, keeps_integers: bool = False) -> None:
         is_double = any(p.dtype == torch.float64 for p in module.parameters())
         self.dtype = "float64" if is_double else "float32"
-        self.keeps_integers = any(
+        self.keeps_integers = keeps_integers or any(
             isinstance(layer, torch.nn.Embedding | torch.nn.EmbeddingBag)
             for layer in module.modules()
         )
@@ -36,5 +36,5 @@ class NetInput:
         ):
             return {name: self(np.asarray(X[name])[:, None]) for name in X.columns}
         array = X.detach().cpu().numpy() if torch.is_tensor(X) else np.asarray(X)
-        is_index = self.keeps_integers and array.dtype.kind in "iu"
-        return np.require(array, "int64" if is_index else self.dtype, ["C", "W"])
+        kept = {"b": "bool", "i": "int64", "u": "int64"} if self.keeps_integers else {}
+        return np.require(array, kept.get(array.dtype.kind, self.dtype), ["C", "W"])

@@ -8,7 +8,7 @@ import skorch
 import torch
 from numpy.typing import NDArray
 from sklearn.base import clone
-from skorch.callbacks import Initializer
+from skorch.callbacks import Initializer, InputShapeSetter
 
 from p2l_sklearn._core.loop import Positions
 from p2l_sklearn._data.adapters import AdaptedClassifier, AdaptedRegressor, Adapter
@@ -32,6 +32,11 @@ class NetLearner(Learner):
         """Train new weights."""
         net = clone(estimator).initialize()
         self._connect(NetInput(net.module_))
+        try:
+            self._fit_module_to_inputs(net, rows)
+        except (RuntimeError, IndexError):  # It may take masks or indices as they are.
+            self._connect(NetInput(net.module_, keeps_integers=True))
+            self._fit_module_to_inputs(net, rows)
         self._train(net, rows, known=None)
 
     def adopt(self, estimator: Any, initial: Any) -> bool:
@@ -42,7 +47,7 @@ class NetLearner(Learner):
         if not (isinstance(initial, Adapter) and is_net(initial.estimator)):
             return False
         self.model = initial
-        self._connect(NetInput(initial.estimator.module_))
+        self._connect(initial.prepare)
         return True
 
     def resume(self, estimator: Any, rows: Positions) -> bool:
@@ -56,7 +61,7 @@ class NetLearner(Learner):
             for callback in net.callbacks
             if not any(isinstance(part, Initializer) for part in parts(callback))
         ]
-        net.initialize()
+        self._fit_module_to_inputs(net.initialize(), rows)
         for name, module in vars(net).items():
             if name.endswith("_") and isinstance(module, torch.nn.Module):
                 last = getattr(self.model.estimator, name)
@@ -69,18 +74,24 @@ class NetLearner(Learner):
         """Score the converted rows in one forward pass."""
         return apply_to_blocks(self._arrays, self._outputs)
 
-    def _connect(self, prepare: NetInput) -> None:
+    def _fit_module_to_inputs(self, net: Any, rows: Positions) -> None:
+        """Let an InputShapeSetter size the module, and note the outputs' shape."""
+        self._sample = take(self._arrays.features(rows), np.arange(min(2, len(rows))))
+        for _, callback in net.callbacks_:
+            if isinstance(callback, InputShapeSetter):
+                callback.on_train_begin(net, self._sample, None)
+        self._shape = quick_outputs(net, self._sample).shape[1:]
+
+    def _connect(self, prepare: Any) -> None:
         self._prepare = prepare
         self._arrays = Converted(self.source, prepare)
 
     def _train(self, net: Any, rows: Positions, known: Any) -> None:
         X, (y, params) = self._arrays.features(rows), self.source.targets(rows)
-        sample = take(X, np.arange(min(2, len(rows))))
-        shape = quick_outputs(net, sample).shape[1:]
         model: Adapter
         if self.loss.classifies:
             classes, codes = (
-                (known.classes, known.codes) if known else _code(y, shape[0])
+                (known.classes, known.codes) if known else _code(y, self._shape[0])
             )
             model = AdaptedClassifier(net, classes, codes, self._prepare)
             is_binary = isinstance(net, skorch.NeuralNetBinaryClassifier)
@@ -89,11 +100,11 @@ class NetLearner(Learner):
         else:
             model = AdaptedRegressor(net, y.shape[1:], self._prepare)
             # The output's own shape: a 1-D y would broadcast against a column.
-            targets = y.reshape(len(y), *shape).astype(self._prepare.dtype)
+            targets = y.reshape(len(y), *self._shape).astype(self._prepare.dtype)
         if self.loss.classifies and known is None:
             _check_probabilities(net, take(X, np.arange(min(256, len(rows)))))
         train(net, X, targets, params)
-        if not np.isfinite(quick_outputs(net, sample)).all():
+        if not np.isfinite(quick_outputs(net, self._sample)).all():
             raise ValueError(
                 "The net's outputs became NaN or infinite in training. "
                 "Lower lr, scale X and y, and look for NaN in X."
