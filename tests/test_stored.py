@@ -17,7 +17,9 @@ RECORDS = json.loads((DATA / "certificates_v1.json").read_text())
 
 def assert_holds(certificate, record):
     for name in record.keys() - {"format_version"}:
-        assert getattr(certificate, name) == pytest.approx(record[name], rel=1e-9)
+        stored = record[name]
+        expected = pytest.approx(stored, rel=1e-9) if type(stored) is float else stored
+        assert getattr(certificate, name) == expected
 
 
 @pytest.mark.parametrize("name", RECORDS)

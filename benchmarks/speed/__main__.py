@@ -24,6 +24,7 @@ def all_cases(mnist: Path | None) -> dict[str, Callable[[int], cases.Case]]:
         "logistic-1m": partial(cases.logistic, 1_000_000),
         "mnist-net": partial(cases.classifier_net, mnist),
         "sinc-net": cases.regression_net,
+        "focused": cases.focused,
         "search": cases.search,
     }
 

@@ -101,6 +101,16 @@ def _descend(module: torch.nn.Module, X: torch.Tensor, y: torch.Tensor) -> None:
         optimizer.step()
 
 
+def focused(seed: int) -> Case:
+    """The focused bound's rehearsal and calibration, around SVC on segment."""
+    X, y = load_table("segment")
+    plain = P2LClassifier(with_preprocessing(SVC(C=10)), random_state=seed)
+    model = clone(plain).set_params(bound="focused")
+    return Case(
+        X.to_numpy(), lambda: model.fit(X, y), "two-sided fit", lambda: plain.fit(X, y)
+    )
+
+
 def search(seed: int) -> Case:
     """P2LSearch on a 20-point grid over segment, against five-fold grid search."""
     X, y = load_table("segment")

@@ -16,6 +16,8 @@ from p2l_sklearn._data.table import Source
 from p2l_sklearn._errors import NEVER_ABSORBED
 from p2l_sklearn._learners.base import Learner
 
+_NO_STEP = ("no step", "passthrough")
+
 
 class PipelineLearner(Learner):
     """Transforms each row once, and hands the result to the last step's learner."""
@@ -66,7 +68,8 @@ class PipelineLearner(Learner):
         return self._last.guide()
 
     def _connect(self, estimator: Pipeline, head: Pipeline) -> None:
-        self._steps, self._last_name = head.steps, estimator.steps[-1][0]
+        self._steps = [step for step in head.steps if step != _NO_STEP]
+        self._last_name = estimator.steps[-1][0]
 
         def transform(X: Any) -> Any:
             X = spare(head, X)
@@ -83,7 +86,7 @@ class PipelineLearner(Learner):
 
 
 def _head(pipeline: Pipeline) -> Pipeline:
-    return Pipeline(pipeline.steps[:-1] or [("identity", "passthrough")])
+    return Pipeline(pipeline.steps[:-1] or [_NO_STEP])
 
 
 def _head_params(pipeline: Pipeline, params: Params) -> Params:

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from p2l_sklearn import P2LClassifier, P2LRegressor, holdout_bound, risk_bound
-from p2l_sklearn._core.focused import focused_bound
+from p2l_sklearn import Certificate, P2LClassifier, P2LRegressor, holdout_bound
 from tests.support import Zero, assert_rate, assert_rate_at_most
 
 pytestmark = pytest.mark.filterwarnings("ignore::p2l_sklearn.CertificateWarning")
@@ -24,8 +23,14 @@ def data_sets(n, trials=TRIALS):
         yield y[:, None], y
 
 
-def count_wrong(bound, table, n_pretraining=1, **params):
+def count_wrong(bound, forecast=None, n_pretraining=1, **params):
     """Count the data sets on which the true risk exceeds the certificate."""
+    known = {"n_samples": N, "delta": DELTA, "bound": bound, "forecast": forecast}
+    words = {"failure": "fails", "stop_reason": "few_failures"}
+    table = [
+        Certificate(compression_size=k, **known, **words).risk_bound
+        for k in range(N + 1)
+    ]
 
     def risk(model):
         return min(1, table[max(model.n_rows_ - n_pretraining, 0)] + HAIR)
@@ -44,21 +49,17 @@ def count_wrong(bound, table, n_pretraining=1, **params):
     return sum(risk(fit.estimator_) > fit.risk_bound_ for fit in fits)
 
 
-def table_of(bound):
-    return [risk_bound(k, N, DELTA, bound=bound) for k in range(N + 1)]
-
-
 def test_the_one_sided_bound_is_wrong_on_a_share_delta():
-    assert_rate(count_wrong("one-sided", table_of("one-sided")), TRIALS, DELTA)
+    assert_rate(count_wrong("one-sided"), TRIALS, DELTA)
 
 
 def test_the_two_sided_bound_is_wrong_on_about_half_as_many():
-    assert_rate(count_wrong("two-sided", table_of("two-sided")), TRIALS, DELTA / 2)
+    assert_rate(count_wrong("two-sided"), TRIALS, DELTA / 2)
 
 
 @pytest.mark.parametrize("params", [{"picks_per_round": 3}, {"max_rounds": 2}])
 def test_batches_and_early_stops_are_no_worse(params):
-    wrong = count_wrong("one-sided", table_of("one-sided"), **params)
+    wrong = count_wrong("one-sided", **params)
     assert_rate_at_most(wrong, TRIALS, DELTA)
 
 
@@ -68,8 +69,7 @@ def test_the_focused_bound_is_wrong_on_just_under_delta(forecast, monkeypatch):
     monkeypatch.setattr(
         "p2l_sklearn._estimators.base.forecast_size", lambda _: forecast
     )
-    table = [focused_bound(k, N, DELTA, forecast) for k in range(N + 1)]
-    assert_rate(count_wrong("focused", table), TRIALS, 0.97 * DELTA)
+    assert_rate(count_wrong("focused", forecast), TRIALS, 0.97 * DELTA)
 
 
 TARGET, N_TARGET, SIZE = 0.3, 20, 5
