@@ -11,7 +11,7 @@ import pandas as pd
 
 from benchmarks.report import print_machine, print_table, timed
 from benchmarks.speed import bound, cases
-from benchmarks.speed.probes import own_share, peak_bytes
+from benchmarks.speed.probes import peak_bytes, time_shares
 
 
 def all_cases(mnist: Path | None) -> dict[str, Callable[[int], cases.Case]]:
@@ -33,7 +33,7 @@ def measure(build: Callable[[int], cases.Case], repeats: int) -> dict[str, Any]:
     """Probe one fit, which also warms up, then time fit and baseline in turn."""
     case = build(0)
     peak = peak_bytes(case.fit)
-    share, size = own_share(case.fit), case.X.nbytes
+    shares, size = time_shares(case.fit), case.X.nbytes
     runs = []
     for seed in range(repeats):
         case = build(seed)
@@ -48,7 +48,8 @@ def measure(build: Callable[[int], cases.Case], repeats: int) -> dict[str, Any]:
         "Ratio": ratio,
         "Bound": risk,
         "Bound ratio": "" if np.isnan(looser) else looser,
-        "Own time": f"{share:.0%}",
+        "Own time": f"{shares['own']:.0%}",
+        "Cache time": f"{shares['cache']:.0%}",
         "Peak, MB": f"{peak / 1e6:.1f}",
         "X, MB": f"{size / 1e6:.1f}",
     }

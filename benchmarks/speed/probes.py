@@ -23,15 +23,15 @@ _BASE_WORK = {
 _DECORATORS_OF_FIT_AND_STEP = {"sklearn.base", "torch.optim.optimizer"}
 
 
-def own_share(function: Callable[[], Any]) -> float:
-    """Return the share of a call's time that is the wrapper's own. Needs Unix."""
-    spent = {True: 0.0, False: 0.0}
+def time_shares(function: Callable[[], Any]) -> dict[str, float]:
+    """Split a call's time among the base, the kernel cache and the rest. Needs Unix."""
+    spent = dict.fromkeys(["base", "cache", "own"], 0.0)
     last = time.perf_counter()
 
     def sample(_: int, frame: FrameType | None) -> None:
         nonlocal last
         # A signal waits for a long C call to return, so weigh it by the time since.
-        spent[_is_base_work(frame)] += time.perf_counter() - last
+        spent[_whose_work(frame)] += time.perf_counter() - last
         last = time.perf_counter()
 
     previous = signal.signal(signal.SIGALRM, sample)
@@ -41,7 +41,7 @@ def own_share(function: Callable[[], Any]) -> float:
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
-    return spent[False] / (spent[True] + spent[False])
+    return {name: part / sum(spent.values()) for name, part in spent.items()}
 
 
 def peak_bytes(function: Callable[[], Any]) -> int:
@@ -54,13 +54,15 @@ def peak_bytes(function: Callable[[], Any]) -> int:
         tracemalloc.stop()
 
 
-def _is_base_work(frame: FrameType | None) -> bool:
-    """Tell whether the wrapper is, at this moment, inside a call to the base."""
+def _whose_work(frame: FrameType | None) -> str:
+    """Tell, from the innermost call outward, what is being done at this moment."""
     while frame and frame.f_globals.get("__name__") != __name__:
         module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_name
         is_ours = module.startswith(("p2l_sklearn", "benchmarks"))
         is_decorator = name == "wrapper" and module in _DECORATORS_OF_FIT_AND_STEP
         if is_decorator or (not is_ours and name in _BASE_WORK):
-            return True
+            return "base"
+        if module.endswith("kernel_cache"):
+            return "cache"
         frame = frame.f_back
-    return False
+    return "own"

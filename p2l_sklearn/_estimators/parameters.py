@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -123,7 +124,9 @@ def _check_model(
         raise ValueError(
             f"{name}={model.__name__} is a class. Pass an instance: {model.__name__}()."
         )
-    if missing := [method for method in needs if not hasattr(model, method)]:
+    # The class too: some estimators show a method only once they are fitted.
+    has = set(dir(type(model))).union(filter(partial(hasattr, model), needs))
+    if missing := [method for method in needs if method not in has]:
         raise ValueError(
             f"{name}={model!r} has no {' or '.join(missing)} method. "
             "Pass a scikit-learn classifier or regressor."

@@ -26,14 +26,17 @@ def parts(thing: Any) -> Iterator[Any]:
 
 def has_own_code(*estimators: Any) -> bool:
     """Tell whether any part may use a global generator, or look across its batch."""
-    return any(
-        has_own_code(part.estimator)
-        if isinstance(part, FrozenEstimator)
-        else isroutine(part)
-        or isinstance(part, partial)
-        or (hasattr(part, "fit") and library(part) not in _WELL_BEHAVED)
-        for part in parts(estimators)
-    )
+    return any(map(_is_own_code, parts(estimators)))
+
+
+def _is_own_code(part: Any) -> bool:
+    if isinstance(part, FrozenEstimator):
+        return has_own_code(part.estimator)
+    if not hasattr(part, "fit"):
+        return isroutine(part) or isinstance(part, partial)
+    # TargetEncoder's random_state is "deprecated", and it shuffles with the global one.
+    is_unseedable = isinstance(getattr(part, "random_state", None), str)
+    return is_unseedable or library(part) not in _WELL_BEHAVED
 
 
 def is_net(thing: object) -> bool:

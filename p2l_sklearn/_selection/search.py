@@ -105,10 +105,12 @@ class P2LSearch(MetaEstimatorMixin, BaseEstimator):
         results: dict[str, list[Any]] = {"params": points}
         for name in sorted({name for point in points for name in point}):
             results[f"param_{name}"] = [point.get(name) for point in points]
-        forget_fit(self)
-        index, winner, errors = self._run(
-            candidates, (indexable(X), y, fit_params), results
-        )
+        data = indexable(X), y, fit_params
+        try:
+            index, winner, errors = self._run(candidates, data, results)
+        except KeyboardInterrupt:
+            forget_fit(self)
+            raise
         if winner is None or winner.model is None:
             errors[0].add_note(
                 f"All {len(points)} candidates raised. This is the first."

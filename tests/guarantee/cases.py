@@ -18,6 +18,7 @@ from sklearn.ensemble import (
     GradientBoostingClassifier,
     RandomForestClassifier,
     RandomForestRegressor,
+    StackingClassifier,
 )
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
@@ -27,7 +28,12 @@ from sklearn.model_selection import FixedThresholdClassifier, KFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    StandardScaler,
+    TargetEncoder,
+)
 from sklearn.svm import SVC, SVR
 from skorch.callbacks import EarlyStopping, InputShapeSetter, LRScheduler
 from xgboost import XGBClassifier
@@ -212,6 +218,12 @@ CASES = {
     "unseeded-function": lambda: classify(
         make_pipeline(SelectKBest(noisy_scores, k=5), LogisticRegression()),
         warm_start=False,
+    ),
+    "target-encoder": lambda: classify(
+        make_pipeline(TargetEncoder(), LogisticRegression()), X2.round(), y2
+    ),
+    "stacking": lambda: classify(
+        StackingClassifier([("svc", SVC())], cv=2), max_rounds=2
     ),
     "boolean-y": lambda: classify(SVC(), X2, y2 == 1),
     "column-y": lambda: classify(SVC(), X3, y3[:, None]),

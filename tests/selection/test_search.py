@@ -150,3 +150,16 @@ def test_candidates_share_a_loss_whose_copies_differ():
     assert (
         P2LSearch(model, {"estimator__alpha": [1e3, 1]}).fit(*line()).best_index_ == 1
     )
+
+
+def test_bad_input_keeps_the_last_fit_and_an_interruption_drops_it():
+    def interrupt(n_picks):
+        raise KeyboardInterrupt
+
+    search = P2LSearch(MODEL, {"max_rounds": [1]}).fit(X, y)
+    with pytest.raises(ValueError, match="inconsistent"):
+        search.fit(X, y[1:])
+    assert search.score(X, y) > 0.8
+    with pytest.raises(KeyboardInterrupt):
+        search.set_params(param_grid={"picks_per_round": [interrupt]}).fit(X, y)
+    assert not hasattr(search, "certificate_")
