@@ -16,11 +16,11 @@ def p2l_trials(
     splits: Iterable[dict[str, Any]],
     net: dict[str, Any],
     refit_epochs: int,
-    best_share: float,
+    focused_share: float | None = None,
 ) -> list[Trial]:
-    """List the fits. Only those at the best share pay for a forecast."""
+    """List the fits. Only those at ``focused_share`` pay for a forecast."""
     trial = partial(p2l_trial, net=net, refit_epochs=refit_epochs)
-    bounds = {best_share: "focused"}
+    bounds = {focused_share: "focused"}
     return [
         partial(trial, **split, bound=bounds.get(split["share"], "two-sided"))
         for split in splits

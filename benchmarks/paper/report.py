@@ -66,6 +66,7 @@ def headline_table(
             *([paper.get(name, "")] if paper else []),
         ]
         for name, trials in rows.items()
+        if len(trials)
     ]
     return markdown([*header, "Paper"] if paper else header, lines)
 

@@ -39,8 +39,8 @@ def plan(options: argparse.Namespace) -> dict[str, list[Trial]]:
     return {
         # The size that the paper tabulates keeps the paper's epochs in every round.
         "p2l": p2l_trials(uncut, net, net["max_epochs"], BEST_SHARE)
-        + p2l_trials(best[len(uncut) :], net, options.refit_epochs, BEST_SHARE),
-        "p2l_sweep": p2l_trials(sweep, net, options.refit_epochs, BEST_SHARE),
+        + p2l_trials(best[len(uncut) :], net, options.refit_epochs),
+        "p2l_sweep": p2l_trials(sweep, net, options.refit_epochs),
         "holdout": on_grid(holdout_trial, cuts, grid),
         "fast_holdout": on_grid(holdout_trial, cuts, [{"net": net}]),
     }
