@@ -31,8 +31,10 @@ def time_shares(function: Callable[[], Any]) -> dict[str, float]:
     def sample(_: int, frame: FrameType | None) -> None:
         nonlocal last
         # A signal waits for a long C call to return, so weigh it by the time since.
-        spent[_whose_work(frame)] += time.perf_counter() - last
-        last = time.perf_counter()
+        # The clock moves on first, as another signal may interrupt this handler.
+        before, last = last, time.perf_counter()
+        elapsed = last - before
+        spent[_whose_work(frame)] += elapsed
 
     previous = signal.signal(signal.SIGALRM, sample)
     signal.setitimer(signal.ITIMER_REAL, 5e-4, 5e-4)
@@ -56,7 +58,7 @@ def peak_bytes(function: Callable[[], Any]) -> int:
 
 def _whose_work(frame: FrameType | None) -> str:
     """Tell, from the innermost call outward, what is being done at this moment."""
-    while frame and frame.f_globals.get("__name__") != __name__:
+    while frame:
         module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_name
         is_ours = module.startswith(("p2l_sklearn", "benchmarks"))
         is_decorator = name == "wrapper" and module in _DECORATORS_OF_FIT_AND_STEP
