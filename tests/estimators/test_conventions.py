@@ -43,8 +43,8 @@ def expected_failures(estimator):
     [
         P2LClassifier(),
         P2LRegressor(),
-        P2LClassifier(LogisticRegression(), target_risk=0.3),
-        P2LRegressor(LinearRegression(), decision_threshold=1.0),
+        P2LClassifier(LogisticRegression(), target_risk=0.3, random_state=0),
+        P2LRegressor(LinearRegression(), decision_threshold=1.0, random_state=0),
         P2LSearch(P2LClassifier(random_state=0), {"max_rounds": [0, 2]}),
     ],
     expected_failed_checks=expected_failures,
