@@ -228,7 +228,7 @@ class Trainer:
         losses = np.full(len(self._table.y), np.inf)
         for positions, scores in parts:
             fails[positions], losses[positions] = scores
-        return Scores(fails[rows], losses[rows])
+        return Scores(fails.take(rows), losses.take(rows))
 
     def _seeded(self) -> AbstractContextManager[None]:
         """Seed by the list's length, so that no draw depends on the rows scored."""
