@@ -30,8 +30,9 @@ def all_cases(mnist: Path | None) -> dict[str, Callable[[int], cases.Case]]:
 
 
 def measure(build: Callable[[int], cases.Case], repeats: int) -> dict[str, Any]:
-    """Probe one fit, which also warms up, then time fit and baseline in turn."""
+    """Probe one fit, then time fit and baseline in turn."""
     case = build(0)
+    case.fit()  # Lazy imports, 60 MB of them for torch, would count as the fit's.
     peak = peak_bytes(case.fit)
     shares, size = time_shares(case.fit), case.X.nbytes
     runs = []
