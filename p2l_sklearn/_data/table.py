@@ -52,7 +52,7 @@ class Table:
 
     def targets(self, rows: Positions) -> tuple[NDArray[Any], dict[str, Any]]:
         """Cut y and the per-row fit parameters to these rows."""
-        return self.y.take(rows, axis=0), {
+        return take(self.y, rows), {
             name: take(value, rows) if self._is_per_row(name, value) else value
             for name, value in self.params.items()
         }
