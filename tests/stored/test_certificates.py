@@ -1,0 +1,25 @@
+"""Certificates that a release wrote open whole. Never regenerate these files."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from p2l_sklearn import Certificate
+
+DATA = Path(__file__).parents[1] / "data"
+RECORDS = json.loads((DATA / "certificates_v1.json").read_text())
+
+
+def assert_holds(certificate, record):
+    for name in record.keys() - {"format_version"}:
+        stored = record[name]
+        expected = pytest.approx(stored, rel=1e-9) if type(stored) is float else stored
+        assert getattr(certificate, name) == expected
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_certificates_in_format_1(name):
+    certificate = Certificate.from_dict(RECORDS[name])
+    assert_holds(certificate, RECORDS[name])
+    assert Certificate.from_dict(certificate.to_dict()) == certificate
