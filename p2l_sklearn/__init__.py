@@ -1,23 +1,25 @@
 """Pick-to-Learn for scikit-learn: a bound on a model's error, without a test set."""
 
+from p2l_sklearn import _compat
 from p2l_sklearn._audit import ReplayResult, replay
-from p2l_sklearn._core.bounds import (
+from p2l_sklearn._engine.loop import Round
+from p2l_sklearn._errors import CertificateWarning
+from p2l_sklearn._estimators.classifier import P2LClassifier
+from p2l_sklearn._estimators.regressor import P2LRegressor
+from p2l_sklearn._method import P2LResult, pick_to_learn
+from p2l_sklearn._plots.bound import BoundDisplay
+from p2l_sklearn._plots.history import HistoryDisplay
+from p2l_sklearn._plots.picks import PicksDisplay
+from p2l_sklearn._record.bounds import (
     change_of_compression_bounds,
     holdout_bound,
     risk_bound,
 )
-from p2l_sklearn._core.certificate import Certificate
-from p2l_sklearn._core.loop import Round
-from p2l_sklearn._errors import CertificateWarning
-from p2l_sklearn._estimators.classifier import P2LClassifier
-from p2l_sklearn._estimators.regressor import P2LRegressor
-from p2l_sklearn._plots.bound import BoundDisplay
-from p2l_sklearn._plots.history import HistoryDisplay
-from p2l_sklearn._plots.picks import PicksDisplay
+from p2l_sklearn._record.certificate import Certificate
 from p2l_sklearn._selection.search import P2LSearch
 from p2l_sklearn._selection.unwrap import get_certificate, risk_bound_scorer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BoundDisplay",
@@ -26,6 +28,7 @@ __all__ = [
     "HistoryDisplay",
     "P2LClassifier",
     "P2LRegressor",
+    "P2LResult",
     "P2LSearch",
     "PicksDisplay",
     "ReplayResult",
@@ -33,7 +36,12 @@ __all__ = [
     "change_of_compression_bounds",
     "get_certificate",
     "holdout_bound",
+    "pick_to_learn",
     "replay",
     "risk_bound",
     "risk_bound_scorer",
 ]
+
+for _name in __all__:  # So that pickles name the public path.
+    globals()[_name].__module__ = __name__
+_compat.register_old_paths()

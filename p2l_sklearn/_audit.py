@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from p2l_sklearn._core.loop import Floats, Positions, Round, Scores, round_up
 from p2l_sklearn._data.rows import chunks, where_possible
 from p2l_sklearn._data.table import Table
+from p2l_sklearn._engine.choice import from_data
+from p2l_sklearn._engine.goals import Goal
+from p2l_sklearn._engine.loop import Outcome, Round, run
+from p2l_sklearn._engine.ranking import Floats, Positions, Scores, round_up
 from p2l_sklearn._estimators.base import BaseP2L
-from p2l_sklearn._estimators.plan import Plan
+from p2l_sklearn._estimators.problem import Problem
+from p2l_sklearn._estimators.trainee import EstimatorTrainee
 from p2l_sklearn._selection.unwrap import unwrap
 
 # A single-precision model's last digits depend on which rows share a batch.
@@ -85,16 +89,22 @@ def replay(model: Any, X: Any, y: Any, **fit_params: Any) -> ReplayResult:
         X = X if step is None or isinstance(step, str) else step.transform(X)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The fit has shown them.
-        plan = _stored_plan(estimator, X, y, fit_params)
-        table, picks = plan.table, estimator.compression_set_
-        is_pick = np.isin(table.certifying, picks)
-        trainer, outcome = plan.on(table.pretraining, table.certifying[is_pick]).run()
+        problem = _stored_problem(estimator, X, y, fit_params)
+        goal, schedule = (
+            from_data(estimator._choices[c]) for c in ("goal", "schedule")
+        )
+        picks = estimator.compression_set_
+        is_pick = np.isin(problem.split.certifying, picks)
+        split = problem.split.keeping(is_pick)
+        trainee = EstimatorTrainee(problem, split)
+        outcome = run(trainee, split.certifying, goal, schedule)
         pick, why = _first_differing_pick(estimator, outcome.history)
-        if pick is None and plan.rules.size != 0:
-            others = table.certifying[~is_pick]
-            pick, why = _first_overlooked(estimator, others, trainer.score(others))
+        if pick is None:
+            others = problem.split.certifying[~is_pick]
+            scores = trainee.score(others, in_full=True)
+            pick, why = _first_overlooked(goal, outcome, others, scores)
         row = _first_differing_row(
-            estimator, table, trainer.model(), trainer.trained_on
+            estimator, problem.table, trainee.model(), trainee.trained_on
         )
     findings = [why, "" if row is None else f"The models first differ on row {row}."]
     return ReplayResult(
@@ -107,23 +117,24 @@ def replay(model: Any, X: Any, y: Any, **fit_params: Any) -> ReplayResult:
     )
 
 
-def _stored_plan(
+def _stored_problem(
     estimator: BaseP2L, X: Any, y: Any, fit_params: dict[str, Any]
-) -> Plan:
-    plan = estimator._plan(X, y, fit_params, random_state=estimator._seed)
+) -> Problem:
+    learners, seed = estimator._choices["learners"], estimator._choices["seed"]
+    problem = estimator._problem(X, y, fit_params, learners, random_state=seed)
     certificate = estimator.certificate_
     count = len(estimator.pretrain_set_) + certificate.n_samples
-    if len(plan.table.y) != count:
+    if len(problem.table.y) != count:
         raise ValueError(
-            f"X has {len(plan.table.y)} rows, but the model was fitted on {count}. "
+            f"X has {len(problem.table.y)} rows, but the model was fitted on {count}. "
             "Pass the same rows, in the same order."
         )
-    if not np.array_equal(plan.table.pretraining, estimator.pretrain_set_):
+    if not np.array_equal(problem.split.pretraining, estimator.pretrain_set_):
         raise ValueError(
             "pretrain_set_ is not the split that the stored seed and parameters give. "
             "The model was changed after its fit, so fit it again."
         )
-    return plan if plan.target is None else plan.with_size(certificate.compression_size)
+    return problem
 
 
 def _first_differing_pick(
@@ -146,22 +157,17 @@ def _first_differing_pick(
 
 
 def _first_overlooked(
-    estimator: BaseP2L, rows: Positions, scores: Scores
+    goal: Goal, outcome: Outcome, rows: Positions, scores: Scores
 ) -> tuple[int | None, str]:
     """Find a row that was not picked, though it outranks where the picks ended."""
-    overlooked = scores.fails
-    certificate = estimator.certificate_
-    if certificate.target_risk is not None:
-        last = estimator.history_[-1].losses[-1]
-        is_larger = round_up(scores.losses) > last + _TOLERANCE * abs(last)
-        is_failing_too = estimator._loss.threshold == -np.inf
-        if certificate.last_pick_passes and not is_failing_too:
-            overlooked = scores.fails | is_larger
-        else:
-            overlooked = scores.fails & is_larger
+    overlooked = goal.rank(scores).fails
+    if goal.has_fixed_size:
+        fails, loss = outcome.last_pick
+        is_larger = round_up(scores.losses) > loss + _TOLERANCE * abs(loss)
+        overlooked = overlooked & is_larger if fails else overlooked | is_larger
     if not overlooked.any():
         return None, ""
-    return len(estimator.compression_set_), (
+    return len(outcome.picks), (
         f"Row {rows[overlooked].min()} should have been picked, and was not: the data "
         "changed, or the loss depends on other rows."
     )

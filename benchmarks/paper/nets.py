@@ -1,4 +1,4 @@
-"""The paper's two nets, with its settings for full-batch gradient descent."""
+"""The paper's two nets, with its settings."""
 
 from typing import Any
 
@@ -10,7 +10,8 @@ MNIST_SETTINGS = {
     "lr": 0.01,
     "optimizer__momentum": 0.95,
     "max_epochs": 200,
-    "batch_size": -1,
+    "batch_size": 250,  # The paper gives this size for PAC-Bayes, and no other.
+    "iterator_train__shuffle": True,
     "module__dropout": 0.2,
 }
 SINC_SETTINGS = {

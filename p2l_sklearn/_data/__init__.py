@@ -1,1 +1,1 @@
-"""Rows in any container, the losses on them, and the models that the loop adds."""
+"""Rows in any container, and the small models that the loop adds."""

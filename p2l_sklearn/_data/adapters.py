@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from p2l_sklearn._data.outputs import columns_of
+from p2l_sklearn._naming import stored
 
 
 class Adapter(BaseEstimator):
@@ -37,6 +38,7 @@ class Adapter(BaseEstimator):
         return np.asarray(getattr(self.estimator, method)(X))
 
 
+@stored
 class AdaptedClassifier(ClassifierMixin, Adapter):
     """A classifier that was fitted on ``codes[i]`` in place of ``classes[i]``."""
 
@@ -85,6 +87,7 @@ class AdaptedClassifier(ClassifierMixin, Adapter):
         return shares
 
 
+@stored
 class AdaptedRegressor(RegressorMixin, Adapter):
     """A regressor whose predictions get the shape of one row of y."""
 

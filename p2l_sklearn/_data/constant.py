@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from p2l_sklearn._data.rows import indexable, n_rows
+from p2l_sklearn._naming import stored
 
 
+@stored
 class ConstantClassifier(ClassifierMixin, BaseEstimator):
     """Predict the commonest label. Unlike a dummy, it can be fitted on no rows."""
 
@@ -32,6 +34,7 @@ class ConstantClassifier(ClassifierMixin, BaseEstimator):
         return _repeat(shares[1] - shares[0] if len(shares) == 2 else shares, X)
 
 
+@stored
 class ConstantRegressor(RegressorMixin, BaseEstimator):
     """Predict the mean target, or zero when fitted on no rows."""
 

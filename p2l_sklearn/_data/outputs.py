@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.pipeline import Pipeline
 
-from p2l_sklearn._core.loop import Floats, Positions
+from p2l_sklearn._engine.ranking import Floats, Positions
 
 
 class Outputs(NamedTuple):
@@ -25,7 +25,7 @@ class Outputs(NamedTuple):
 
 def read_outputs(model: Any, X: Any, methods: tuple[str, ...]) -> Outputs:
     """Call ``predict``, then the first of these scoring methods that the model has."""
-    predictions = np.asarray(model.predict(spare(model, X)))
+    predictions = np.asarray(model.predict(protected(model, X)))
     classes = getattr(model, "classes_", None)
     method = next((name for name in methods if hasattr(model, name)), None)
     if classes is None:
@@ -33,7 +33,7 @@ def read_outputs(model: Any, X: Any, methods: tuple[str, ...]) -> Outputs:
     classes = np.asarray(classes)
     if method is None or len(classes) == 1:
         return Outputs(predictions, classes)
-    scores = np.asarray(getattr(model, method)(spare(model, X)), dtype=float)
+    scores = np.asarray(getattr(model, method)(protected(model, X)), dtype=float)
     if scores.ndim == 2 and scores.shape[1] == 1:
         scores = scores[:, 0]
     if method == "decision_function" and scores.ndim == 2 and is_one_vs_one(model):
@@ -43,7 +43,7 @@ def read_outputs(model: Any, X: Any, methods: tuple[str, ...]) -> Outputs:
     return Outputs(predictions, classes, scores)
 
 
-def spare(model: Any, X: Any) -> Any:
+def protected(model: Any, X: Any) -> Any:
     """Copy X for a Pipeline, whose steps may work in place on rows read again later."""
     return deepcopy(X) if isinstance(model, Pipeline) else X
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing  # Documented, despite its name.
 
-from p2l_sklearn._core.loop import Positions
+from p2l_sklearn._engine.ranking import Positions
 from p2l_sklearn._errors import NEVER_ABSORBED
 
 T = TypeVar("T")

@@ -1,76 +1,65 @@
-"""The rows of a fit, and the two ways in which a learner may see them."""
+"""The user's rows, and the training lists that are cut from them."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from p2l_sklearn._core.loop import Positions
-from p2l_sklearn._data.rows import chunks, n_rows, take
+from p2l_sklearn._data.growing import GrowingRows
+from p2l_sklearn._data.rows import n_rows, take
+from p2l_sklearn._engine.ranking import Positions
 
 
-class Block(NamedTuple):
-    """Certifying rows to score."""
+@dataclass(frozen=True)
+class TrainingList:
+    """A copy of the pretraining rows and the picks: all that a learner is handed.
 
-    positions: Positions
-    X: Any
-
-
-class Source(Protocol):
-    """Where a learner gets its rows.
-
-    Training rows and rows to score are kept apart, and are never converted in one
-    batch, so that no unpicked row can reach a refit.
+    It leads back to no other row. Within a fit, each list extends the last one.
     """
 
-    def features(self, rows: Positions, start: int = 0) -> Any:
-        """Return X for ``rows[start:]``. Each call's rows extend the last call's."""
+    X: Any
+    y: NDArray[Any]
+    params: dict[str, Any]
 
-    def targets(self, rows: Positions) -> tuple[NDArray[Any], dict[str, Any]]:
-        """Return y and the fit parameters for these rows."""
+    def __len__(self) -> int:
+        return len(self.y)
 
-    def blocks(self) -> Iterable[Block]:
-        """Return the certifying rows, less those that can't be converted."""
+    def fit(self, model: Any) -> Any:
+        """Fit a model on the list, and return it."""
+        model.fit(self.X, self.y, **self.params)
+        return model
 
 
 @dataclass(frozen=True)
 class Table:
-    """The user's rows, untouched, and which of them certify."""
+    """The user's rows, untouched."""
 
     X: Any
     y: NDArray[Any]
     params: dict[str, Any]
     pairwise: bool
-    pretraining: Positions
-    certifying: Positions  # In tie order.
-
-    def features(self, rows: Positions, start: int = 0) -> Any:
-        """Return X for ``rows[start:]`` of a training list."""
-        return self.inputs(rows[start:], trained_on=rows)
-
-    def targets(self, rows: Positions) -> tuple[NDArray[Any], dict[str, Any]]:
-        """Cut y and the per-row fit parameters to these rows."""
-        return take(self.y, rows), {
-            name: take(value, rows) if self._is_per_row(name, value) else value
-            for name, value in self.params.items()
-        }
-
-    def blocks(self) -> Iterator[Block]:
-        """Yield the certifying rows in chunks."""
-        for positions in chunks(self.X, np.sort(self.certifying)):
-            yield Block(positions, take(self.X, positions))
 
     def inputs(self, rows: Positions, trained_on: Positions) -> Any:
         """Return these rows of X as a model fitted on ``trained_on`` takes them."""
         X = take(self.X, rows)
         return X[:, trained_on] if self.pairwise else X
 
-    def split(self, pretraining: Positions, certifying: Positions) -> "Table":
-        """Return the same rows under another split."""
-        return replace(self, pretraining=pretraining, certifying=certifying)
+    def training_list(
+        self, rows: Positions, kept: GrowingRows | None = None
+    ) -> TrainingList:
+        """Copy these rows. An array's are copied only if ``kept`` lacks them."""
+        if kept is not None and isinstance(self.X, np.ndarray):
+            X = kept.extend(take(self.X, rows[kept.size :]), len(rows))
+        else:
+            X = self.inputs(rows, trained_on=rows)
+        params = {
+            name: take(value, rows) if self.is_per_row(name) else value
+            for name, value in self.params.items()
+        }
+        return TrainingList(X, take(self.y, rows), params)
 
-    def _is_per_row(self, name: str, value: Any) -> bool:
+    def is_per_row(self, name: str) -> bool:
+        """Tell whether a fit parameter has an entry for each row of X."""
         is_validation_data = name.endswith(("X_val", "y_val", "weight_val"))
-        return n_rows(value) == len(self.y) and not is_validation_data
+        return n_rows(self.params[name]) == len(self.y) and not is_validation_data

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,12 +19,13 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from p2l_sklearn._compat import upgrade
 from p2l_sklearn._data.rows import indexable
-from p2l_sklearn._estimators.certify import abandon_above, certify
-from p2l_sklearn._estimators.forecast import forecast_size
+from p2l_sklearn._estimators.fitting import solve
 from p2l_sklearn._estimators.inputs import tags_of, weights_to_last_step
-from p2l_sklearn._estimators.plan import Plan, make_plan
+from p2l_sklearn._estimators.problem import Problem, make_problem, make_request
 from p2l_sklearn._estimators.reporting import each_warning_once, progress, warn_about
+from p2l_sklearn._learners.choice import AUTO, Learners
 
 
 def forget_fit(estimator: BaseEstimator) -> None:
@@ -120,6 +120,9 @@ class BaseP2L(MetaEstimatorMixin, BaseEstimator):
         twin.initial_estimator = deepcopy(self.initial_estimator)  # It stays fitted.
         return twin
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(upgrade(state, self._classifies))
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "certificate_")
 
@@ -135,14 +138,14 @@ class BaseP2L(MetaEstimatorMixin, BaseEstimator):
         default = type(self)._default_estimator
         return default() if self.estimator is None else self.estimator
 
-    def _plan(
+    def _problem(
         self,
         X: Any,
         y: Any,
         fit_params: dict[str, Any],
-        n_candidates: int = 1,
+        learners: Learners = AUTO,
         **changes: Any,
-    ) -> Plan:
+    ) -> Problem:
         if fit_params and get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **fit_params)
             fit_params = dict(routed["estimator"]["fit"])
@@ -150,7 +153,7 @@ class BaseP2L(MetaEstimatorMixin, BaseEstimator):
             fit_params = weights_to_last_step(fit_params, self._base)
         params = self.get_params(deep=False) | changes
         data = X, y, fit_params
-        return make_plan(params, self._base, self._classifies, data, n_candidates)
+        return make_problem(params, self._base, self._classifies, data, learners)
 
     def _fit(
         self,
@@ -161,35 +164,27 @@ class BaseP2L(MetaEstimatorMixin, BaseEstimator):
         to_beat: float | None = None,
     ) -> Self:
         """Fit as one of some candidates, giving up once the bound exceeds to_beat."""
-        plan = self._plan(X, y, fit_params, n_candidates)
+        problem = self._problem(X, y, fit_params)
+        request = make_request(self.get_params(deep=False), problem.score, n_candidates)
         forget_fit(self)
-        is_focused = self.bound == "focused" and plan.target is None
+        facts = {"delta": float(self.delta), "n_candidates": n_candidates}
         with each_warning_once(), progress(self.verbose) as show:
-            forecast = forecast_size(plan) if is_focused else None
-            issue = partial(
-                certify, plan, self.delta, self.bound, forecast, n_candidates
-            )
-            trainer, outcome = plan.run(abandon_above(to_beat, issue, show))
-            model = trainer.model()
-            slack = trainer.check_steadiness(
-                outcome.history[-1] if plan.rules.size else None
-            )
-        certificate, threshold = issue(outcome, slack)
-        if len(getattr(plan.table.X, "shape", ())) > 1:
-            validate_data(self, plan.table.X, skip_check_array=True)
-        picks = [row for entry in outcome.history for row in entry.picks]
-        self._seed, self._loss = plan.seed, plan.recipe.loss
-        self._columns = trainer.trained_on if plan.table.pairwise else None
-        self.estimator_ = model
-        self.pretrain_set_ = plan.table.pretraining.copy()
-        self.compression_set_ = np.array(picks, dtype=np.intp)
-        self.decision_threshold_ = threshold
-        self.history_ = outcome.history
-        self.n_rounds_ = sum(entry.refit is not None for entry in outcome.history)
-        self._describe_targets(plan.table.y)
-        self.risk_bound_ = certificate.risk_bound
-        self.certificate_ = certificate
-        warn_about(plan, trainer, outcome.history, certificate)
+            fit = solve(problem, request, facts, show, to_beat)
+        table, history = problem.table, fit.outcome.history
+        if len(getattr(table.X, "shape", ())) > 1:
+            validate_data(self, table.X, skip_check_array=True)
+        self._choices, self._score = fit.choices, problem.score
+        self._columns = fit.trainee.trained_on if table.pairwise else None
+        self.estimator_ = fit.trainee.model()
+        self.pretrain_set_ = problem.split.pretraining.copy()
+        self.compression_set_ = fit.outcome.picks
+        self.decision_threshold_ = fit.claim.threshold
+        self.history_ = history
+        self.n_rounds_ = len(history) - 1
+        self._describe_targets(table.y)
+        self.risk_bound_ = fit.certificate.risk_bound
+        self.certificate_ = fit.certificate
+        warn_about(problem, fit)
         return self
 
     def _describe_targets(self, y: NDArray[Any]) -> None:

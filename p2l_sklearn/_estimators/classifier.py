@@ -16,6 +16,7 @@ from p2l_sklearn._data.outputs import columns_of, is_one_vs_one
 from p2l_sklearn._estimators.base import BaseP2L
 from p2l_sklearn._estimators.docstrings import with_shared_docs
 from p2l_sklearn._estimators.inputs import tags_of
+from p2l_sklearn._scores.classes import ClassScore
 
 
 def _model_has(method: str) -> Callable[[BaseP2L], bool]:
@@ -25,6 +26,20 @@ def _model_has(method: str) -> Callable[[BaseP2L], bool]:
         return hasattr(self._base if is_stand_in else model, method)
 
     return check
+
+
+class NoSetsError(AttributeError, ValueError):
+    """Hides ``predict_set``, and is still the ValueError that programs catch."""
+
+
+def _has_sets(self: BaseP2L) -> bool:
+    certificate = getattr(self, "certificate_", None)
+    if certificate.region != "set" if certificate else self.target_risk is None:
+        raise NoSetsError(
+            "predict_set is certified only with a target. "
+            "Fit with target_risk set, such as target_risk=0.1."
+        )
+    return True
 
 
 @with_shared_docs
@@ -104,6 +119,7 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
             return np.diff(self._spread(scores, known, 0.0)).ravel()
         return self._spread(scores, known, np.finfo(np.float32).min)
 
+    @available_if(_has_sets)
     def predict_set(self, X: Any) -> NDArray[np.bool_]:
         """Return the classes that can't be ruled out. Needs ``target_risk``.
 
@@ -119,19 +135,14 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
             ``certificate_.miscoverage_bound``, whether or not the target was met.
         """
         X = self._inputs(X)
-        if self.certificate_.region != "set":
-            raise ValueError(
-                "predict_set is certified only with a target. "
-                "Fit with target_risk set, such as target_risk=0.1."
-            )
-        predictions, losses = self._loss.of_each_class(
-            self.estimator_, X, self.classes_
-        )
-        if self.certificate_.region_threshold is None:
-            return np.ones(losses.shape, dtype=bool)
-        sets: NDArray[np.bool_] = losses <= self.certificate_.region_threshold
-        sets |= predictions[:, None] == self.classes_
-        return sets
+        assert isinstance(self._score, ClassScore)
+        reach = self.certificate_.region_threshold
+        return self._score.sets(self.estimator_, X, self.classes_, reach)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "predict_set":  # available_if has hidden it. Say why.
+            _has_sets(self)
+        return super().__getattribute__(name)
 
     def __sklearn_tags__(self) -> Tags:
         tags, base = super().__sklearn_tags__(), tags_of(self._base).classifier_tags

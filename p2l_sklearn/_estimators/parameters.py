@@ -1,95 +1,21 @@
 """Checking an estimator's parameters before any training."""
 
-import math
-from collections.abc import Callable
 from functools import partial
-from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from p2l_sklearn._checks import check_settings, is_among
 from p2l_sklearn._learners.parts import is_net, parts
-
-
-def _is_count(value: Any, least: int = 0) -> bool:
-    is_integer = isinstance(value, Integral) and not isinstance(value, bool)
-    return bool(is_integer and value >= least)
-
-
-def _is_number(value: Any) -> bool:
-    return (
-        isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    )
-
-
-def _is_probability(value: Any) -> bool:
-    return bool(_is_number(value) and 0 < value < 1)
-
-
-def _is_flag(value: Any) -> bool:
-    return isinstance(value, bool | np.bool_)
-
-
-def _is_among(value: Any, *names: str) -> bool:
-    return isinstance(value, str) and value in names
-
-
-_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "decision_threshold": (
-        lambda v: v is None or _is_number(v),
-        "a finite number or None",
-    ),
-    "target_risk": (
-        lambda v: v is None or _is_probability(v),
-        "a number strictly between 0 and 1, such as 0.1 for 10%, or None",
-    ),
-    "delta": (
-        _is_probability,
-        "a number strictly between 0 and 1, such as 0.05 for 95% confidence",
-    ),
-    "bound": (
-        lambda v: _is_among(v, "two-sided", "one-sided", "focused"),
-        "'two-sided', 'one-sided' or 'focused'",
-    ),
-    "pretrain_size": (
-        lambda v: _is_count(v) or (_is_number(v) and 0 <= v < 1),
-        "a share from 0 up to but not including 1, or a whole number of rows, "
-        "so that some certifying rows are left",
-    ),
-    "picks_per_round": (
-        lambda v: _is_among(v, "auto") or _is_count(v, 1) or callable(v),
-        "'auto', an integer of 1 or more, or a function of the picks made",
-    ),
-    "max_rounds": (
-        lambda v: v is None or _is_count(v),
-        "an integer of 0 or more, or None",
-    ),
-    "warm_start": (
-        lambda v: _is_flag(v) or _is_among(v, "auto"),
-        "'auto', True or False",
-    ),
-    "refit_params": (
-        lambda v: v is None or isinstance(v, dict),
-        "a dict of the estimator's parameters, or None",
-    ),
-    "shuffle": (_is_flag, "True or False"),
-    "random_state": (
-        lambda v: v is None or _is_count(v) or isinstance(v, np.random.RandomState),
-        "an integer of 0 or more, a RandomState or None",
-    ),
-    "verbose": (lambda v: _is_count(v) or _is_flag(v), "an integer of 0 or more"),
-}
+from p2l_sklearn._scores.choice import CLASS_LOSSES, ERROR_LOSSES
 
 
 def check_parameters(params: dict[str, Any], base: Any, classifies: bool) -> None:
     """Raise an error that names the first wrong parameter and its remedy."""
-    for name, (is_valid, expected) in _RULES.items():
-        if not is_valid(params[name]):
-            raise ValueError(f"{name}={params[name]!r} is not valid. Use {expected}.")
+    check_settings(params)
     if isinstance(base, FrozenEstimator):
         raise ValueError(
             "estimator=FrozenEstimator can't learn from picks. To certify a model that "
@@ -104,17 +30,6 @@ def check_parameters(params: dict[str, Any], base: Any, classifies: bool) -> Non
         from p2l_sklearn._learners.nets.settings import check_starting_weights
 
         check_starting_weights(net)
-
-
-def checked_count(function: Callable[[int], Any], n_picks: int) -> int:
-    """Call the user's ``picks_per_round``."""
-    count = function(n_picks)
-    if not _is_count(count, 1):
-        raise ValueError(
-            f"picks_per_round returned {count!r} after {n_picks} picks. "
-            "It must return an integer of 1 or more."
-        )
-    return int(count)
 
 
 def _check_model(
@@ -143,10 +58,10 @@ def _check_model(
 def _check_loss(loss: Any, threshold: Any, base: Any, classifies: bool) -> None:
     if callable(loss):
         return
-    names = ("margin", "cross_entropy") if classifies else ("absolute_error",)
-    if not _is_among(loss, "auto", *names):
+    names = tuple(CLASS_LOSSES if classifies else ERROR_LOSSES)
+    if not is_among(loss, *names):
         raise ValueError(
-            f"loss={loss!r} is not valid. Use one of {('auto', *names)}, or a "
+            f"loss={loss!r} is not valid. Use one of {names}, or a "
             "function (estimator, X, y) that returns a loss for each row."
         )
     if loss == "cross_entropy" and not hasattr(base, "predict_proba"):

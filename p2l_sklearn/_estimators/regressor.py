@@ -7,10 +7,11 @@ from sklearn.base import RegressorMixin
 from sklearn.svm import SVR
 from sklearn.utils import Tags
 
-from p2l_sklearn._core.loop import Floats
+from p2l_sklearn._engine.ranking import Floats
 from p2l_sklearn._estimators.base import BaseP2L
 from p2l_sklearn._estimators.docstrings import with_shared_docs
 from p2l_sklearn._estimators.inputs import tags_of
+from p2l_sklearn._scores.errors import AbsoluteError
 
 
 @with_shared_docs
@@ -70,18 +71,15 @@ class P2LRegressor(RegressorMixin, BaseP2L):
             ``certificate_.miscoverage_bound``. The ends are included. The
             half-width is ``certificate_.region_threshold``.
         """
-        centre = self.predict(X).astype(float)
-        if self.certificate_.region != "interval":
+        X = self._inputs(X)
+        if not isinstance(self._score, AbsoluteError):
             raise ValueError(
                 "predict_interval needs the built-in loss: a threshold on your own "
                 "loss says nothing about the size of an error. Fit with loss='auto'."
             )
-        threshold = self.certificate_.region_threshold
-        # Rounded outward twice, for the loss's subtraction and for this one. With
-        # few distinct targets, many rows lie exactly on an end.
-        reach = np.inf if threshold is None else np.nextafter(threshold, np.inf)
-        return np.nextafter(centre - reach, -np.inf), np.nextafter(
-            centre + reach, np.inf
+        reach = self.certificate_.region_threshold
+        return self._score.interval(
+            self.estimator_, X, np.inf if reach is None else reach
         )
 
     def __sklearn_tags__(self) -> Tags:

@@ -6,13 +6,15 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from p2l_sklearn._core.bounds import rows_needed
-from p2l_sklearn._core.certificate import Certificate
-from p2l_sklearn._core.loop import Round
-from p2l_sklearn._core.wording import rounded_up
+from p2l_sklearn._engine.loop import Round
 from p2l_sklearn._errors import CertificateWarning
-from p2l_sklearn._estimators.plan import Plan
-from p2l_sklearn._learners.trainer import Trainer
+from p2l_sklearn._estimators.fitting import Fit
+from p2l_sklearn._estimators.problem import Problem
+from p2l_sklearn._learners.refitter import Refitter
+from p2l_sklearn._record.bounds import rows_needed, share_of
+from p2l_sklearn._record.certificate import Certificate
+from p2l_sklearn._record.record import REGIONS
+from p2l_sklearn._record.wording import rounded_up
 
 _VACUOUS = 0.9
 
@@ -64,29 +66,27 @@ def each_warning_once() -> Iterator[None]:
                 )
 
 
-def warn_about(
-    plan: Plan, trainer: Trainer, history: list[Round], certificate: Certificate
-) -> None:
+def warn_about(problem: Problem, fit: Fit) -> None:
     """Warn where the fit certifies less than the user will expect."""
     for message in (
-        _refit_errors(trainer),
-        _forgotten_start(plan, history),
-        _shortfall(plan, history, certificate),
+        _refit_errors(fit.trainee.refitter),
+        _forgotten_start(problem, fit.outcome.history),
+        _shortfall(problem, fit.outcome.history, fit.certificate),
     ):
         if message:
             warnings.warn(message, CertificateWarning, stacklevel=4)
 
 
-def _refit_errors(trainer: Trainer) -> str | None:
+def _refit_errors(refitter: Refitter) -> str | None:
     notes = []
-    if trainer.errors:
-        first = trainer.errors[0]
+    if refitter.errors:
+        first = refitter.errors[0]
         notes.append(
-            f"{len(trainer.errors)} fit(s) of the estimator raised. Each kept the "
+            f"{len(refitter.errors)} fit(s) of the estimator raised. Each kept the "
             "previous model and its picks count, so the certificate holds. "
             f"The first error was {type(first).__name__}: {first}"
         )
-    if trainer.is_constant:
+    if refitter.is_constant:
         notes.append(
             "The estimator was never fitted, so the model is a constant. "
             "Raise pretrain_size or max_rounds, or pass more rows of each class."
@@ -94,8 +94,8 @@ def _refit_errors(trainer: Trainer) -> str | None:
     return "\n".join(notes)
 
 
-def _forgotten_start(plan: Plan, history: list[Round]) -> str | None:
-    if plan.recipe.initial is None or len(plan.table.pretraining) or not history:
+def _forgotten_start(problem: Problem, history: list[Round]) -> str | None:
+    if problem.templates.initial is None or len(problem.split.pretraining):
         return None
     was_replaced = any(entry.refit == "cold" for entry in history)
     picked = sum(len(entry.picks) for entry in history[:-1])
@@ -109,22 +109,24 @@ def _forgotten_start(plan: Plan, history: list[Round]) -> str | None:
 
 
 def _shortfall(
-    plan: Plan, history: list[Round], certificate: Certificate
+    problem: Problem, history: list[Round], certificate: Certificate
 ) -> str | None:
-    if certificate.risk_bound < (_VACUOUS if plan.target is None else 1):
+    target = certificate.target_risk
+    if certificate.risk_bound < (_VACUOUS if target is None else 1):
         return None
-    if plan.target is not None and plan.rules.size == 0:
+    if target is not None and certificate.stop_reason == "too_few_rows":
+        level = share_of(certificate.delta, certificate.n_candidates)
         return (
-            f"Nothing is certified: target_risk={plan.target} needs at least "
-            f"{rows_needed(plan.target, plan.level)} certifying rows at this "
+            f"Nothing is certified: target_risk={target} needs at least "
+            f"{rows_needed(target, level)} certifying rows at this "
             f"confidence, and there are {certificate.n_samples}. Pass more rows, "
             "lower pretrain_size, or raise target_risk or delta."
         )
     remedies = ["a stronger estimator", "more rows"]
-    if math.isfinite(plan.recipe.loss.threshold):
+    if problem.score.threshold is not None:
         remedies.append("a larger decision_threshold")
     remedies.append(
-        "max_rounds for noisy data" if plan.target is None else "a larger target_risk"
+        "max_rounds for noisy data" if target is None else "a larger target_risk"
     )
     return (
         f"{_outcome(certificate)} {_unscored(history)}Try {', '.join(remedies[:-1])} "
@@ -139,7 +141,7 @@ def _outcome(certificate: Certificate) -> str:
             f"The bound is vacuous: {rounded_up(certificate.risk_bound)}, with "
             f"{certificate.compression_size} of {certificate.n_samples} rows picked."
         )
-    method = f"predict_{certificate.region}"
+    method = REGIONS.get(certificate.region or "")
     return (
         f"target_risk={certificate.target_risk} was missed, so risk_bound_ is 1.0"
         + (

@@ -1,41 +1,43 @@
 """The interface that every way of refitting offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
-from p2l_sklearn._core.loop import Positions
-from p2l_sklearn._data.converted import apply_to_blocks
-from p2l_sklearn._data.losses import Loss
-from p2l_sklearn._data.outputs import Outputs, read_outputs
-from p2l_sklearn._data.table import Source
+from p2l_sklearn._data.outputs import Outputs
+from p2l_sklearn._data.table import TrainingList
+from p2l_sklearn._scores.base import Score
 
 
 class Learner(ABC):
     """Holds one model, from a cold start through the rounds that can continue it.
 
-    A call that raises leaves the model as it was. ``estimator`` is always an
-    unfitted template, and ``rows`` the pretraining rows followed by the picks.
+    It trains on the lists that it is handed. Other rows come only to be predicted,
+    without their labels, and are not kept. A call that raises leaves the model as it
+    was. ``estimator`` is always an unfitted template.
     """
 
     kind = "cold"  # What history_ calls a round that resumed.
     is_set_by_first_list = False  # As a kernel, a scaler or most trees are.
+    needs_plain_fit: ClassVar[bool] = False  # No fit parameters, and a built-in loss.
     model: Any
 
-    def __init__(self, source: Source, loss: Loss) -> None:
-        self.source = source
-        self.loss = loss
+    def __init__(self, score: Score) -> None:
+        self.score = score
+
+    @staticmethod
+    def suits(estimator: Any) -> bool:
+        """Tell whether this way of refitting is known to be right for an estimator."""
+        return True
 
     @abstractmethod
-    def start(self, estimator: Any, rows: Positions) -> None:
+    def start(self, estimator: Any, data: TrainingList) -> None:
         """Fit afresh."""
 
-    def adopt(self, estimator: Any, initial: Any) -> bool:
+    def adopt(self, estimator: Any, initial: Any, data: TrainingList) -> bool:
         """Start from a model that was fitted elsewhere, if it can be continued."""
         return False
 
-    def resume(self, estimator: Any, rows: Positions) -> bool:
+    def resume(self, estimator: Any, data: TrainingList) -> bool:
         """Continue on a longer list. Return False if that needs a cold start."""
         return False
 
@@ -43,7 +45,10 @@ class Learner(ABC):
         """Return an ordinary fitted model, which keeps no cache."""
         return self.model
 
-    def guide(self) -> Iterable[tuple[Positions, Outputs]]:
-        """Yield fast outputs for the certifying rows. Rows left out fail."""
-        read = partial(read_outputs, self.model, methods=self.loss.methods)
-        return apply_to_blocks(self.source, read)
+    def prepare(self, X: Any, share: float) -> Any:
+        """Convert a share of the rows to score, once for all its rounds."""
+        return X
+
+    def outputs(self, prepared: Any) -> Outputs:
+        """Return the current model's outputs, by the fastest way."""
+        return self.score.read(self.model, prepared)

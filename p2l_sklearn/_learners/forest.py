@@ -12,17 +12,10 @@ from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.utils import check_random_state
 
-from p2l_sklearn._core.loop import Positions
+from p2l_sklearn._data.table import TrainingList
 from p2l_sklearn._learners.base import Learner
 from p2l_sklearn._learners.seeding import derive
-
-_RENEWED = 0.1  # More gave looser bounds, and fewer a worse model.
-
-
-def has_renewable_trees(estimator: Any) -> bool:
-    """Tell whether this is a forest whose trees can be replaced one by one."""
-    forests = (ensemble.RandomForestClassifier, ensemble.ExtraTreesClassifier)
-    return type(estimator) in forests and not estimator.oob_score
+from p2l_sklearn._scores.base import Score
 
 
 class ForestLearner(Learner):
@@ -31,24 +24,29 @@ class ForestLearner(Learner):
     kind = "forest"
     is_set_by_first_list = True
 
-    def start(self, estimator: Any, rows: Positions) -> None:
-        """Grow every tree."""
-        self.model = self._grow(clone(estimator), rows)
+    def __init__(self, score: Score, renewed: float) -> None:
+        super().__init__(score)
+        self._renewed = renewed
 
-    def resume(self, estimator: Any, rows: Positions) -> bool:
+    @staticmethod
+    def suits(estimator: Any) -> bool:
+        """Tell whether this is a forest whose trees can be replaced one by one."""
+        forests = (ensemble.RandomForestClassifier, ensemble.ExtraTreesClassifier)
+        return type(estimator) in forests and not estimator.oob_score
+
+    def start(self, estimator: Any, data: TrainingList) -> None:
+        """Grow every tree."""
+        self.model = data.fit(clone(estimator))
+
+    def resume(self, estimator: Any, data: TrainingList) -> bool:
         """Replace some trees, unless a class is new."""
-        count = math.ceil(_RENEWED * estimator.n_estimators)
+        count = math.ceil(self._renewed * estimator.n_estimators)
         fresh = clone(estimator)
         seed = int(check_random_state(fresh.random_state).randint(2**31))
-        fresh.set_params(n_estimators=count, random_state=derive(seed, len(rows)))
-        self._grow(fresh, rows)
-        if not np.array_equal(fresh.classes_, self.model.classes_):
+        fresh.set_params(n_estimators=count, random_state=derive(seed, len(data)))
+        if not np.array_equal(data.fit(fresh).classes_, self.model.classes_):
             return False
         model = copy(self.model)
         model.estimators_ = self.model.estimators_[count:] + fresh.estimators_
         self.model = model
         return True
-
-    def _grow(self, forest: Any, rows: Positions) -> Any:
-        y, params = self.source.targets(rows)
-        return forest.fit(self.source.features(rows), y, **params)

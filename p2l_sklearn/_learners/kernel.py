@@ -1,6 +1,5 @@
 """SVC and SVR on a fixed kernel whose values are computed once."""
 
-from collections.abc import Iterator
 from copy import copy
 from functools import partial
 from itertools import combinations
@@ -15,25 +14,18 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import SVC, SVR
 from sklearn.utils import check_array, compute_class_weight
 
-from p2l_sklearn._core.loop import Floats, Positions
-from p2l_sklearn._data.converted import Converted
+from p2l_sklearn._data.growing import Converted
 from p2l_sklearn._data.outputs import Outputs, closest_contest, is_one_vs_one
-from p2l_sklearn._data.rows import indexable, take
+from p2l_sklearn._data.rows import take
+from p2l_sklearn._data.table import TrainingList
+from p2l_sklearn._engine.ranking import Floats, Positions
 from p2l_sklearn._learners import kernel_cache
 from p2l_sklearn._learners.base import Learner
 
 _NEAR_MARGIN = 0.1  # Rows this close to the margin, as a share of it, are kept.
 
 
-def has_cacheable_kernel(estimator: Any) -> bool:
-    """Tell whether a fit on the support vectors alone gives this estimator back."""
-    return (
-        type(estimator) in (SVC, SVR)
-        and estimator.kernel in ("rbf", "linear", "poly")
-        and estimator.max_iter == -1
-        and getattr(estimator, "probability", False) in (False, "deprecated")
-        and not getattr(estimator, "break_ties", False)
-    )
+_as_floats = partial(check_array, accept_sparse="csr", dtype=float, order="C")
 
 
 class KernelLearner(Learner):
@@ -41,50 +33,56 @@ class KernelLearner(Learner):
 
     kind = "kernel"
     is_set_by_first_list = True
+    needs_plain_fit = True
 
-    def start(self, estimator: Any, rows: Positions) -> None:
+    @staticmethod
+    def suits(estimator: Any) -> bool:
+        """Tell whether a fit on the support vectors alone gives this estimator back."""
+        return (
+            type(estimator) in (SVC, SVR)
+            and estimator.kernel in ("rbf", "linear", "poly")
+            and estimator.max_iter == -1
+            and getattr(estimator, "probability", False) in (False, "deprecated")
+            and not getattr(estimator, "break_ties", False)
+        )
+
+    def start(self, estimator: Any, data: TrainingList) -> None:
         """Fix the kernel from this list, and solve."""
-        as_floats = partial(check_array, accept_sparse="csr", dtype=float, order="C")
-        self._floats = Converted(self.source, as_floats)
-        self._gamma = _fixed_gamma(estimator.gamma, self._floats.features(rows))
+        self._floats = Converted(_as_floats)
+        self._gamma = _fixed_gamma(estimator.gamma, self._floats.of(data.X, len(data)))
         self._kernel = partial(_kernel, clone(estimator).set_params(gamma=self._gamma))
         self._gram = kernel_cache.Gram(self._kernel)
-        self._columns: list[kernel_cache.Columns] = []
-        self._solve(estimator, rows, np.arange(len(rows)))
+        self._solve(estimator, data, np.arange(len(data)))
 
-    def resume(self, estimator: Any, rows: Positions) -> bool:
+    def resume(self, estimator: Any, data: TrainingList) -> bool:
         """Solve again, unless a class is new."""
-        y, _ = self.source.targets(rows)
-        if self.loss.classifies and len(np.unique(y)) != len(self._classes):
+        if self.score.classifies and len(np.unique(data.y)) != len(self._classes):
             return False
-        new = np.arange(len(self._rows), len(rows))
-        self._solve(estimator, rows, np.concatenate([self._kept, new]))
+        new = np.arange(len(self._data), len(data))
+        self._solve(estimator, data, np.concatenate([self._kept, new]))
         return True
 
     def finish(self) -> Any:
         """Fit the ordinary estimator, on the rows that shape the solution."""
-        y, _ = self.source.targets(self._rows)
-        X = take(indexable(self.source.features(self._rows)), self._kept)
-        return clone(self._machine).fit(X, y[self._kept])
+        data, kept = self._data, self._kept
+        return clone(self._machine).fit(take(data.X, kept), data.y[kept])
 
-    def guide(self) -> Iterator[tuple[Positions, Outputs]]:
-        """Score the certifying rows by a matrix product."""
-        blocks = self._floats.blocks()
-        if blocks and not self._columns:
-            n = sum(len(block.positions) for block in blocks)
-            self._columns = [
-                kernel_cache.Columns(self._kernel, X, kernel_cache.COLUMN_CELLS // n)
-                for _, X in blocks
-            ]
-        for block, columns in zip(blocks, self._columns, strict=True):
-            values = columns.times(self._training, self._weights) + self._intercepts
-            yield block.positions, self._outputs(values)
+    def prepare(self, X: Any, share: float) -> kernel_cache.Columns:
+        """Give the rows their share of the cache of kernel values."""
+        X = _as_floats(X)
+        capacity = int(share * kernel_cache.COLUMN_CELLS / X.shape[0])
+        return kernel_cache.Columns(self._kernel, X, capacity)
 
-    def _solve(self, estimator: Any, rows: Positions, working: Positions) -> None:
-        X, (y, _) = self._floats.features(rows), self.source.targets(rows)
+    def outputs(self, prepared: kernel_cache.Columns) -> Outputs:
+        """Score the rows by a matrix product."""
+        values = prepared.times(self._training, self._weights) + self._intercepts
+        return self._outputs(values)
+
+    def _solve(self, estimator: Any, data: TrainingList, working: Positions) -> None:
+        X, y = self._floats.of(data.X, len(data)), data.y
         machine = copy(estimator)  # Unfitted, and never changed in place by a fit.
         machine.gamma = self._gamma
-        classes = np.unique(y) if self.loss.classifies else y[:0]
+        classes = np.unique(y) if self.score.classifies else y[:0]
         if getattr(machine, "class_weight", None) == "balanced":
             balance = compute_class_weight("balanced", classes=classes, y=y)
             machine.set_params(class_weight=dict(zip(classes, balance, strict=True)))
@@ -99,7 +97,7 @@ class KernelLearner(Learner):
             working = np.union1d(working, np.flatnonzero(near))
         kept = np.flatnonzero(near | weights.any(axis=1))
         self._kept = kept if weights.any() else working
-        self._machine, self._rows, self._training = machine, rows, X
+        self._machine, self._data, self._training = machine, data, X
         self._classes, self._weights, self._intercepts = classes, weights, intercepts
 
     def _fit_on(
@@ -122,7 +120,7 @@ class KernelLearner(Learner):
 
     def _outputs(self, values: Floats) -> Outputs:
         classes = self._classes
-        if not self.loss.classifies:
+        if not self.score.classifies:
             return Outputs(values[:, 0])
         if len(classes) == 2:
             return Outputs(classes[(values[:, 0] >= 0) * 1], classes, values[:, 0])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import gen_batches
 
-from p2l_sklearn._core.loop import Floats, Positions
+from p2l_sklearn._engine.ranking import Floats, Positions
 
 Kernel = Callable[[Any, Any], Floats]
 

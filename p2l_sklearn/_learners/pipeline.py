@@ -1,6 +1,8 @@
 """A Pipeline whose earlier steps stay fixed while its last step continues."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from sklearn import get_config
@@ -8,13 +10,15 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object, process_routing
 
-from p2l_sklearn._core.loop import Positions
-from p2l_sklearn._data.converted import Converted, Params
-from p2l_sklearn._data.losses import Loss
-from p2l_sklearn._data.outputs import Outputs, spare
-from p2l_sklearn._data.table import Source
+from p2l_sklearn._data.growing import Converted
+from p2l_sklearn._data.outputs import Outputs, protected
+from p2l_sklearn._data.rows import indexable
+from p2l_sklearn._data.table import TrainingList
 from p2l_sklearn._errors import NEVER_ABSORBED
 from p2l_sklearn._learners.base import Learner
+from p2l_sklearn._scores.base import Score
+
+Params = dict[str, Any]
 
 _NO_STEP = ("no step", "passthrough")
 
@@ -24,65 +28,66 @@ class PipelineLearner(Learner):
 
     is_set_by_first_list = True
 
-    def __init__(
-        self, source: Source, loss: Loss, make_last: Callable[[Source, Loss], Learner]
-    ) -> None:
-        super().__init__(source, loss)
-        self._make_last = make_last
+    def __init__(self, score: Score, make_last: Callable[[Score], Learner]) -> None:
+        super().__init__(score)
+        self._last = make_last(score)
+        self.kind = self._last.kind
 
-    def start(self, estimator: Any, rows: Positions) -> None:
+    def start(self, estimator: Any, data: TrainingList) -> None:
         """Fit the earlier steps on this list, then the last step."""
-        head = _head(clone(estimator))
-        y, params = self.source.targets(rows)
+        head, params = _head(clone(estimator)), _head_params(estimator, data.params)
         # Not fit and then transform: a TargetEncoder cross-fits its training rows.
-        Z = head.fit_transform(
-            self.source.features(rows), y, **_head_params(estimator, params)
-        )
-        self._connect(estimator, head)
-        self._transformed.append(Z, len(rows))
-        self._last.start(estimator.steps[-1][1], rows)
+        Z = head.fit_transform(protected(head, data.X), data.y, **params)
+        self._keep(estimator, head)
+        self._transformed.extend(Z, len(data))
+        self._last.start(estimator.steps[-1][1], self._for_last(estimator, data))
 
-    def adopt(self, estimator: Any, initial: Any) -> bool:
+    def adopt(self, estimator: Any, initial: Any, data: TrainingList) -> bool:
         """Keep a fitted Pipeline's earlier steps, and continue its last."""
         if type(initial) is not Pipeline:
             return False
-        self._connect(estimator, _head(initial))
-        return self._last.adopt(estimator.steps[-1][1], initial.steps[-1][1])
+        self._keep(estimator, _head(initial))
+        return self._last.adopt(estimator.steps[-1][1], initial.steps[-1][1], data)
 
-    def resume(self, estimator: Any, rows: Positions) -> bool:
+    def resume(self, estimator: Any, data: TrainingList) -> bool:
         """Continue the last step, unless the earlier ones can't transform a pick."""
         try:
-            self._transformed.features(rows)
+            transformed = self._for_last(estimator, data)
         except NEVER_ABSORBED:
             raise
         except Exception:
             return False
-        return self._last.resume(estimator.steps[-1][1], rows)
+        return self._last.resume(estimator.steps[-1][1], transformed)
 
     def finish(self) -> Pipeline:
         """Join the earlier steps to the last."""
-        return Pipeline([*self._steps, (self._last_name, self._last.finish())])
+        steps = [step for step in self._head.steps if step != _NO_STEP]
+        return Pipeline([*steps, (self._last_name, self._last.finish())])
 
-    def guide(self) -> Iterable[tuple[Positions, Outputs]]:
-        """Yield the last step's outputs on the rows already transformed."""
-        return self._last.guide()
+    def prepare(self, X: Any, share: float) -> Any:
+        """Transform the rows, and let the last step prepare the result."""
+        return self._last.prepare(indexable(self._transform(X)), share)
 
-    def _connect(self, estimator: Pipeline, head: Pipeline) -> None:
-        self._steps = [step for step in head.steps if step != _NO_STEP]
-        self._last_name = estimator.steps[-1][0]
+    def outputs(self, prepared: Any) -> Outputs:
+        """Return the last step's outputs."""
+        return self._last.outputs(prepared)
 
-        def transform(X: Any) -> Any:
-            X = spare(head, X)
-            # Step by step: a Pipeline that ends in a stateless step looks unfitted.
-            for _, step in head.steps:
-                X = X if step in (None, "passthrough") else step.transform(X)
-            return X
+    def _keep(self, estimator: Pipeline, head: Pipeline) -> None:
+        self._head, self._last_name = head, estimator.steps[-1][0]
+        self._transform = partial(_transform, head)
+        self._transformed = Converted(self._transform)
 
-        self._transformed = Converted(
-            self.source, transform, lambda params: _last_params(estimator, params)
-        )
-        self._last = self._make_last(self._transformed, self.loss)
-        self.kind = self._last.kind
+    def _for_last(self, estimator: Pipeline, data: TrainingList) -> TrainingList:
+        Z = self._transformed.of(data.X, len(data))
+        return replace(data, X=Z, params=_last_params(estimator, data.params))
+
+
+def _transform(head: Pipeline, X: Any) -> Any:
+    X = protected(head, X)
+    # Step by step: a Pipeline that ends in a stateless step looks unfitted.
+    for _, step in head.steps:
+        X = X if step in (None, "passthrough") else step.transform(X)
+    return X
 
 
 def _head(pipeline: Pipeline) -> Pipeline:

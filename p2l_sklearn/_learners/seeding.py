@@ -5,10 +5,20 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 
 _GLOBALS_IN_USE = threading.RLock()
+
+
+def draw_seed(random_state: Any) -> int:
+    """Turn ``random_state`` into an integer, without NumPy's global generator."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    return int(random_state)
 
 
 def derive(seed: int, *purpose: int) -> int:

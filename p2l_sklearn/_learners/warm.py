@@ -1,6 +1,5 @@
 """Continuing from the last round's weights, through ``warm_start=True``."""
 
-from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any
 
@@ -9,12 +8,10 @@ from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-from p2l_sklearn._core.loop import Positions
-from p2l_sklearn._data.converted import Converted, apply_to_blocks
-from p2l_sklearn._data.losses import Loss
 from p2l_sklearn._data.outputs import Outputs
-from p2l_sklearn._data.table import Source
+from p2l_sklearn._data.table import TrainingList
 from p2l_sklearn._learners.base import Learner
+from p2l_sklearn._scores.classes import Margin
 
 # A list, because forests and boosters have the parameter too and ignore new rows.
 _LINEAR = (
@@ -31,40 +28,35 @@ _LINEAR = (
 _MLP = (MLPClassifier, MLPRegressor)
 
 
-def learns_from_new_rows(estimator: Any) -> bool:
-    """Tell whether ``warm_start=True`` makes this estimator learn a longer list."""
-    params = estimator.get_params(deep=False)
-    if "warm_start" not in params or params.get("solver") == "liblinear":
-        return False
-    is_known = isinstance(estimator, _LINEAR + _MLP)
-    return bool(getattr(estimator, "p2l_warm_start", is_known))
-
-
 class WarmLearner(Learner):
     """Refits a copy of the last model with ``warm_start=True``."""
 
     kind = "warm"
     _size = 0  # The length of the list that was last fitted.
 
-    def __init__(self, source: Source, loss: Loss) -> None:
-        super().__init__(
-            source if isinstance(source, Converted) else Converted(source), loss
-        )
+    @staticmethod
+    def suits(estimator: Any) -> bool:
+        """Tell whether ``warm_start=True`` makes this estimator learn a longer list."""
+        params = estimator.get_params(deep=False)
+        if "warm_start" not in params or params.get("solver") == "liblinear":
+            return False
+        is_known = isinstance(estimator, _LINEAR + _MLP)
+        return bool(getattr(estimator, "p2l_warm_start", is_known))
 
-    def start(self, estimator: Any, rows: Positions) -> None:
+    def start(self, estimator: Any, data: TrainingList) -> None:
         """Fit a clone."""
-        self._fit(clone(estimator), rows)
+        self.model, self._size = data.fit(clone(estimator)), len(data)
 
-    def adopt(self, estimator: Any, initial: Any) -> bool:
+    def adopt(self, estimator: Any, initial: Any, data: TrainingList) -> bool:
         """Continue a model of the same class."""
         self.model = initial
         return type(initial) is type(estimator)
 
-    def resume(self, estimator: Any, rows: Positions) -> bool:
+    def resume(self, estimator: Any, data: TrainingList) -> bool:
         """Refit from the last weights, unless the set of classes has changed."""
-        if self.loss.classifies:
+        if self.score.classifies:
             known = self.model.classes_
-            labels = np.unique(self.source.targets(rows[self._size :])[0])
+            labels = np.unique(data.y[self._size :])
             # A model fitted elsewhere may also know classes that this list lacks.
             if not np.isin(labels, known).all() or (
                 not self._size and len(labels) < len(known)
@@ -75,21 +67,13 @@ class WarmLearner(Learner):
         if isinstance(model, _MLP) and hasattr(model, "best_loss_"):
             # The last list's best score would stop the training after one epoch.
             model.best_loss_, model.best_validation_score_ = np.inf, -np.inf
-        self._fit(model, rows)
+        self.model, self._size = data.fit(model), len(data)
         return True
 
-    def guide(self) -> Iterable[tuple[Positions, Outputs]]:
+    def outputs(self, prepared: Any) -> Outputs:
         """Read a linear classifier's predictions off its scores, to save a pass."""
-        if isinstance(self.model, _LINEAR) and self.loss.function == "margin":
-            return apply_to_blocks(self.source, self._linear_outputs)
-        return super().guide()
-
-    def _fit(self, model: Any, rows: Positions) -> None:
-        y, params = self.source.targets(rows)
-        model.fit(self.source.features(rows), y, **params)
-        self.model, self._size = model, len(rows)
-
-    def _linear_outputs(self, X: Any) -> Outputs:
-        scores = np.asarray(self.model.decision_function(X), dtype=float)
+        if not (isinstance(self.model, _LINEAR) and isinstance(self.score, Margin)):
+            return super().outputs(prepared)
+        scores = np.asarray(self.model.decision_function(prepared), dtype=float)
         best = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).view(np.int8)
         return Outputs(self.model.classes_.take(best), self.model.classes_, scores)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from p2l_sklearn._core.loop import Round
+from p2l_sklearn._engine.loop import Round
 from p2l_sklearn._plots.base import Display
 from p2l_sklearn._selection.unwrap import unwrap
 
@@ -38,7 +38,7 @@ class HistoryDisplay(Display):
         """Plot the history of anything that :func:`get_certificate` takes."""
         model = unwrap(estimator).estimator
         # While a regressor seeks its threshold, there is no failing to count.
-        has_threshold = model._loss.threshold > -np.inf
+        has_threshold = model._classifies or model._score.threshold is not None
         return cls(model.history_, show_failing=has_threshold).plot(ax=ax)
 
     def plot(self, ax: Any = None) -> Self:

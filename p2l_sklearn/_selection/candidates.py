@@ -10,8 +10,8 @@ from sklearn.model_selection import ParameterGrid
 
 from p2l_sklearn._errors import CertificateWarning
 from p2l_sklearn._estimators.base import BaseP2L
-from p2l_sklearn._estimators.certify import Abandoned
-from p2l_sklearn._estimators.plan import draw_seed
+from p2l_sklearn._estimators.fitting import Abandoned
+from p2l_sklearn._learners.seeding import draw_seed
 
 
 class Trial(NamedTuple):
@@ -76,11 +76,11 @@ def rank(model: BaseP2L) -> tuple[float, ...]:
         return (certificate.risk_bound,)
     missed = certificate.risk_bound == 1
     if not model._classifies:
-        width = model.history_[-1].losses[-1] if model.history_ else math.inf
+        width = (model.history_[-1].losses or [math.inf])[-1]
         return missed, width
     # All that meet the target certify about the same, so prefer fewer failures.
     failures: float = sum(len(entry.picks) for entry in model.history_[:-1])
-    failures += model.history_[-1].n_failing if model.history_ else math.inf
+    failures += model.history_[-1].n_failing
     return missed, failures / certificate.n_samples
 
 

@@ -13,8 +13,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from p2l_sklearn._core.loop import Floats
 from p2l_sklearn._data.rows import indexable
+from p2l_sklearn._engine.ranking import Floats
 from p2l_sklearn._estimators.base import BaseP2L, forget_fit
 from p2l_sklearn._estimators.reporting import progress_bar
 from p2l_sklearn._selection.candidates import (

@@ -9,9 +9,9 @@ from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from p2l_sklearn._core.certificate import Certificate
 from p2l_sklearn._estimators.base import BaseP2L
 from p2l_sklearn._learners.parts import parts
+from p2l_sklearn._record.certificate import Certificate
 from p2l_sklearn._selection.search import P2LSearch
 from p2l_sklearn._selection.steps import check_steps_ahead
 

@@ -4,7 +4,7 @@ from dataclasses import FrozenInstanceError, replace
 import pytest
 
 from p2l_sklearn import Certificate, holdout_bound, risk_bound
-from p2l_sklearn._core.wording import rounded_up
+from p2l_sklearn._record.wording import rounded_up
 
 PLAIN = Certificate(
     compression_size=46,

@@ -7,7 +7,10 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import SVC
 
 from p2l_sklearn import P2LClassifier, P2LRegressor
-from p2l_sklearn._core.loop import Rules, Scores, pick_to_learn, round_up
+from p2l_sklearn._engine.goals import CountFailures, MeetTarget
+from p2l_sklearn._engine.loop import run
+from p2l_sklearn._engine.ranking import Scores, round_up
+from p2l_sklearn._engine.schedule import Steady
 from tests.support import blobs, line
 
 STOP = -1
@@ -68,25 +71,26 @@ class Scripted:
     def refit(self, picks):
         return "cold"
 
-    def guide(self, rows):
+    def guide(self, rows, in_full):
         if self.guided is None:
             return None
         losses = np.array(self.guided, dtype=float)[rows]
         return Scores(losses > 0, losses)
 
-    def score(self, rows):
+    def score(self, rows, in_full):
         return Scores(self.fails[rows], self.losses[rows])
 
 
-def picks(trainee, R, rows=None, **rules):
+def picks(trainee, R, rows=None, goal=None, max_rounds=None):
     rows = np.arange(len(trainee.losses)) if rows is None else np.array(rows)
-    outcome = pick_to_learn(trainee, rows, Rules(lambda _: R, **rules))
+    schedule = Steady(count=R, max_rounds=max_rounds)
+    outcome = run(trainee, rows, goal or CountFailures("two-sided"), schedule)
     return [entry.picks for entry in outcome.history]
 
 
 def test_failing_rows_outrank_passing_ones_whatever_their_loss():
     trainee = Scripted([9, -3, 5, -1], fails=[0, 1, 0, 1])
-    assert picks(trainee, 1, size=3, refit_budget=2) == [(3,), (1,), (0,)]
+    assert picks(trainee, 1, goal=MeetTarget(0.5, 3, 2)) == [(3,), (1,), (0,)]
 
 
 def test_ties_follow_the_order_given():
@@ -108,12 +112,12 @@ def test_the_last_pass_only_adds_rows_and_starts_no_refit():
 
 def test_with_a_target_the_last_pick_is_the_models_own():
     trainee = Scripted([-1, -1, -1, 7], guided=[3, 2, 1, -1])
-    assert picks(trainee, 5, size=3, refit_budget=2) == [(0, 1), (3,)]
+    assert picks(trainee, 5, goal=MeetTarget(0.5, 3, 2)) == [(0, 1), (3,)]
 
 
 def test_with_a_target_rows_that_failed_the_guide_are_picked_first():
     trainee = Scripted([-9, -1, -2, -3], guided=[1, -1, -1, -1])
-    assert picks(trainee, 2, size=3, refit_budget=2) == [(0, 1, 2)]
+    assert picks(trainee, 2, goal=MeetTarget(0.5, 3, 2)) == [(0, 1, 2)]
 
 
 def test_round_up_never_rounds_down():

@@ -8,7 +8,10 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from p2l_sklearn._naming import stored
 
+
+@stored
 class NetInput:
     """Converts X by what the module is, never by the values in X."""
 

@@ -1,6 +1,5 @@
 """Refitting a skorch net from its last weights."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,17 +9,17 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from skorch.callbacks import Initializer, InputShapeSetter
 
-from p2l_sklearn._core.loop import Positions
 from p2l_sklearn._data.adapters import AdaptedClassifier, AdaptedRegressor, Adapter
-from p2l_sklearn._data.converted import Converted, apply_to_blocks
-from p2l_sklearn._data.losses import Loss
+from p2l_sklearn._data.growing import Converted
 from p2l_sklearn._data.outputs import Outputs
 from p2l_sklearn._data.rows import take
+from p2l_sklearn._data.table import TrainingList
 from p2l_sklearn._errors import SetupError
 from p2l_sklearn._learners.base import Learner
 from p2l_sklearn._learners.nets.inputs import NetInput
 from p2l_sklearn._learners.nets.training import quick_outputs, train
 from p2l_sklearn._learners.parts import is_net, parts
+from p2l_sklearn._scores.base import Score
 
 
 class NetLearner(Learner):
@@ -28,32 +27,30 @@ class NetLearner(Learner):
 
     kind = "warm"
 
-    def start(self, estimator: Any, rows: Positions) -> None:
+    def start(self, estimator: Any, data: TrainingList) -> None:
         """Train new weights."""
         net = clone(estimator).initialize()
         self._connect(NetInput(net.module_))
         try:
-            self._fit_module_to_inputs(net, rows)
+            self._fit_module_to_inputs(net, data)
         except (RuntimeError, IndexError):  # It may take masks or indices as they are.
             self._connect(NetInput(net.module_, keeps_integers=True))
-            self._fit_module_to_inputs(net, rows)
-        self._train(net, rows, known=None)
+            self._fit_module_to_inputs(net, data)
+        self._train(net, data, known=None)
 
-    def adopt(self, estimator: Any, initial: Any) -> bool:
+    def adopt(self, estimator: Any, initial: Any, data: TrainingList) -> bool:
         """Continue a net, or the ``estimator_`` of an earlier fit around one."""
         if is_net(initial):
-            y, _ = self.source.targets(np.empty(0, dtype=np.intp))
-            initial = adapt_fitted_net(initial, y.shape[1:], self.loss)
+            initial = adapt_fitted_net(initial, data, self.score)
         if not (isinstance(initial, Adapter) and is_net(initial.estimator)):
             return False
         self.model = initial
         self._connect(initial.prepare)
         return True
 
-    def resume(self, estimator: Any, rows: Positions) -> bool:
+    def resume(self, estimator: Any, data: TrainingList) -> bool:
         """Train on from the last weights, unless a class is new."""
-        y, _ = self.source.targets(rows)
-        if self.loss.classifies and not np.isin(y, self.model.classes_).all():
+        if self.score.classifies and not np.isin(data.y, self.model.classes_).all():
             return False
         net = clone(estimator)
         net.callbacks = [  # An Initializer would throw the last weights away.
@@ -61,22 +58,23 @@ class NetLearner(Learner):
             for callback in net.callbacks
             if not any(isinstance(part, Initializer) for part in parts(callback))
         ]
-        self._fit_module_to_inputs(net.initialize(), rows)
+        self._fit_module_to_inputs(net.initialize(), data)
         for name, module in vars(net).items():
             if name.endswith("_") and isinstance(module, torch.nn.Module):
                 last = getattr(self.model.estimator, name)
                 if name != "criterion_" or list(module.parameters()):
                     module.load_state_dict(last.state_dict())
-        self._train(net, rows, known=self.model)
+        self._train(net, data, known=self.model)
         return True
 
-    def guide(self) -> Iterable[tuple[Positions, Outputs]]:
-        """Score the converted rows in one forward pass."""
-        return apply_to_blocks(self._arrays, self._outputs)
+    def prepare(self, X: Any, share: float) -> Any:
+        """Convert the rows to what the module takes."""
+        return self._prepare(X)
 
-    def _fit_module_to_inputs(self, net: Any, rows: Positions) -> None:
+    def _fit_module_to_inputs(self, net: Any, data: TrainingList) -> None:
         """Let an InputShapeSetter size the module, and note the outputs' shape."""
-        self._sample = take(self._arrays.features(rows), np.arange(min(2, len(rows))))
+        X = self._arrays.of(data.X, len(data))
+        self._sample = take(X, np.arange(min(2, len(data))))
         for _, callback in net.callbacks_:
             if isinstance(callback, InputShapeSetter):
                 callback.on_train_begin(net, self._sample, None)
@@ -84,12 +82,12 @@ class NetLearner(Learner):
 
     def _connect(self, prepare: Any) -> None:
         self._prepare = prepare
-        self._arrays = Converted(self.source, prepare)
+        self._arrays = Converted(prepare)
 
-    def _train(self, net: Any, rows: Positions, known: Any) -> None:
-        X, (y, params) = self._arrays.features(rows), self.source.targets(rows)
+    def _train(self, net: Any, data: TrainingList, known: Any) -> None:
+        X, y = self._arrays.of(data.X, len(data)), data.y
         model: Adapter
-        if self.loss.classifies:
+        if self.score.classifies:
             classes, codes = (
                 (known.classes, known.codes) if known else _code(y, self._shape[0])
             )
@@ -101,9 +99,9 @@ class NetLearner(Learner):
             model = AdaptedRegressor(net, y.shape[1:], self._prepare)
             # The output's own shape: a 1-D y would broadcast against a column.
             targets = y.reshape(len(y), *self._shape).astype(self._prepare.dtype)
-        if self.loss.classifies and known is None:
-            _check_probabilities(net, take(X, np.arange(min(256, len(rows)))))
-        train(net, X, targets, params)
+        if self.score.classifies and known is None:
+            _check_probabilities(net, take(X, np.arange(min(256, len(data)))))
+        train(net, X, targets, data.params)
         if not np.isfinite(quick_outputs(net, self._sample)).all():
             raise ValueError(
                 "The net's outputs became NaN or infinite in training. "
@@ -111,10 +109,11 @@ class NetLearner(Learner):
             )
         self.model = model
 
-    def _outputs(self, X: Any) -> Outputs:
+    def outputs(self, prepared: Any) -> Outputs:
+        """Score the converted rows in one forward pass."""
         net = self.model.estimator
-        values = quick_outputs(net, X)
-        if not self.loss.classifies:
+        values = quick_outputs(net, prepared)
+        if not self.score.classifies:
             return Outputs(values)
         scores = self.model.labelled(values).astype(float)
         best = scores.argmax(axis=1)
@@ -123,10 +122,10 @@ class NetLearner(Learner):
         return Outputs(self.model.classes_[best], self.model.classes_, scores)
 
 
-def adapt_fitted_net(net: Any, row_shape: tuple[int, ...], loss: Loss) -> Adapter:
+def adapt_fitted_net(net: Any, data: TrainingList, score: Score) -> Adapter:
     """Let a net that was fitted elsewhere take the user's X."""
-    if not loss.classifies:
-        return AdaptedRegressor(net, row_shape, NetInput(net.module_))
+    if not score.classifies:
+        return AdaptedRegressor(net, data.y.shape[1:], NetInput(net.module_))
     labels = np.asarray(net.classes_)
     codes = labels if labels.dtype.kind in "iu" else np.arange(len(labels))
     order = np.argsort(labels)

@@ -8,8 +8,10 @@ from skorch.callbacks import Callback, EarlyStopping, LoadInitState
 
 from p2l_sklearn._errors import CertificateWarning, SetupError
 from p2l_sklearn._learners.parts import parts
+from p2l_sklearn._naming import stored
 
 
+@stored
 class PassOnInterrupt(Callback):
     """Raise the KeyboardInterrupt that ``fit`` swallowed, unless it stopped early."""
 
@@ -45,6 +47,7 @@ def ready_for_loop(net: Any) -> None:
         torch.cuda.init()  # type: ignore[no-untyped-call]
 
 
+@stored
 def validate_on_training_rows(dataset: Any, y: Any = None, **_: Any) -> tuple[Any, Any]:
     """Stand in for ``train_split``."""
     return dataset, dataset

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.special import betainccinv, gammaln, xlogy
 from scipy.stats import poisson
 
-from p2l_sklearn._core.bounds import risk_bound
+from p2l_sklearn._record.bounds import risk_bound
 
 Floats = NDArray[np.float64]
 

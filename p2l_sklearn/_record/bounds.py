@@ -16,7 +16,7 @@ from numbers import Integral, Real
 from scipy.optimize import brentq
 from scipy.special import betainc, betaincc, betainccinv, betaln
 
-from p2l_sklearn._core.exact import cdf_is_below, psi_exceeds_one
+from p2l_sklearn._record.exact import cdf_is_below, psi_exceeds_one
 
 _TINY = 1e-300
 _ALMOST_ONE = math.nextafter(1.0, 0.0)

@@ -2,17 +2,8 @@
 
 from decimal import ROUND_CEILING, Context, Decimal
 from html import escape
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from p2l_sklearn._core.certificate import Certificate
-
-STOP_REASONS = {
-    "few_failures": "too few rows failed to fill a round",
-    "max_rounds": "max_rounds was spent",
-    "refit_budget": "the picks set aside for refits were spent",
-    "too_few_rows": "there are too few certifying rows for the target",
-}
+from p2l_sklearn._record.record import REGIONS, STOP_REASONS, Record
 
 
 def rounded_up(value: float) -> str:
@@ -21,7 +12,7 @@ def rounded_up(value: float) -> str:
     return repr(float(digits)).removesuffix(".0")
 
 
-def as_text(certificate: "Certificate") -> str:
+def as_text(certificate: Record) -> str:
     """Say which claim holds, and what it rests on."""
     basis = (
         f"{certificate.compression_size} of {certificate.n_samples} certifying rows "
@@ -32,7 +23,7 @@ def as_text(certificate: "Certificate") -> str:
     return f"{_claims(certificate)} ({basis}.)"
 
 
-def as_html(certificate: "Certificate") -> str:
+def as_html(certificate: Record) -> str:
     """Render a small card."""
     facts = {
         "Picks": f"{certificate.compression_size} of {certificate.n_samples} "
@@ -53,7 +44,7 @@ def as_html(certificate: "Certificate") -> str:
     )
 
 
-def _claims(certificate: "Certificate") -> str:
+def _claims(certificate: Record) -> str:
     claims = []
     if certificate.risk_bound < 1:
         claims.append(
@@ -70,16 +61,13 @@ def _claims(certificate: "Certificate") -> str:
     return " ".join(filter(None, [_verdict(certificate), statement, certificate.note]))
 
 
-def _region_claim(certificate: "Certificate") -> str | None:
+def _region_claim(certificate: Record) -> str | None:
     bound, threshold = certificate.miscoverage_bound, certificate.region_threshold
     if bound is None or threshold is None or bound >= 1:
         return None
-    if certificate.region == "set":
-        where = "predict_set"
-    elif certificate.risk_bound < 1:
-        where = "predict_interval"
-    else:
-        where = f"predict_interval (±{rounded_up(threshold)})"
+    where = REGIONS[certificate.region or ""]
+    if certificate.region == "interval" and certificate.risk_bound == 1:
+        where += f" (±{rounded_up(threshold)})"
     if certificate.risk_bound == bound:
         return f"the same bound holds for the truth lying outside {where}"
     return (
@@ -87,7 +75,7 @@ def _region_claim(certificate: "Certificate") -> str | None:
     )
 
 
-def _verdict(certificate: "Certificate") -> str | None:
+def _verdict(certificate: Record) -> str | None:
     target = certificate.target_risk
     if target is None:
         return None

@@ -1,1 +1,0 @@
-"""The bounds, the loop and the certificate. Nothing here sees X or scikit-learn."""

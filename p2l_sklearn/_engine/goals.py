@@ -1,0 +1,124 @@
+"""One type for each theorem: how rows rank, when to stop, and what may be claimed.
+
+Every field of a goal is fixed before a certifying row is scored.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from p2l_sklearn._engine.ranking import Scores
+
+
+class LastPick(NamedTuple):
+    """How the last pick scored under the final model, with its loss rounded up."""
+
+    fails: bool = True
+    loss: float = math.inf
+
+
+class Claim(NamedTuple):
+    """What a finished run may claim."""
+
+    terms: dict[str, Any]  # The certificate's fields that name the theorem.
+    threshold: float | None  # A row with a larger loss fails.
+    reach: float | None  # The bound also covers every loss above this.
+
+
+@dataclass(frozen=True)
+class Goal(ABC):
+    """What the loop is run for."""
+
+    # Whether the order among passing rows matters: in a round, and in the last pass.
+    picks_passing_rows: ClassVar[bool] = False
+    has_fixed_size: ClassVar[bool] = False
+
+    def rank(self, scores: Scores) -> Scores:
+        """Return the scores by which rows are ranked."""
+        return scores
+
+    def stop_reason(self, n_picks: int) -> str | None:
+        """Say why no round may follow, whatever the other rows hold."""
+        return None
+
+    def round_size(self, wanted: int, n_picks: int) -> int:
+        """Cut the schedule's R to what the goal has left."""
+        return wanted
+
+    def runs_dry(self, scores: Scores, count: int) -> bool:
+        """Tell whether too few rows fail for a round of this size."""
+        return scores.n_failing < count
+
+    def last_size(self, scores: Scores, n_picks: int) -> int:
+        """Return how many more rows the last pass picks."""
+        return scores.n_failing
+
+    @abstractmethod
+    def claim(self, last: LastPick, threshold: float | None) -> Claim:
+        """Return the claim, given the user's own threshold if there is one."""
+
+
+@dataclass(frozen=True)
+class CountFailures(Goal):
+    """The paper's goal: pick until no row fails, and read a table at k."""
+
+    bound: str
+    forecast: int | None = None
+
+    def claim(self, last: LastPick, threshold: float | None) -> Claim:
+        """Claim the table's entry for the user's own threshold."""
+        terms = {"bound": self.bound, "forecast": self.forecast}
+        return Claim(terms, threshold, threshold)
+
+
+@dataclass(frozen=True)
+class MeetTarget(Goal):
+    """Make exactly K picks. The target is met if the K-th does not fail."""
+
+    picks_passing_rows = True
+    has_fixed_size = True
+
+    target: float
+    size: int  # K. It is 0 if there are too few rows for the target.
+    refitted: int  # How many of the picks may be refitted on: fewer than K.
+
+    def stop_reason(self, n_picks: int) -> str | None:
+        """Stop in time for the final model to make the K-th pick."""
+        if not self.size:
+            return "too_few_rows"
+        return "refit_budget" if n_picks >= self.refitted else None
+
+    def round_size(self, wanted: int, n_picks: int) -> int:
+        """Stay within the picks that may be refitted on."""
+        return min(wanted, self.refitted - n_picks)
+
+    def last_size(self, scores: Scores, n_picks: int) -> int:
+        """Fill up to K, with failing rows or not."""
+        return self.size - n_picks
+
+    def claim(self, last: LastPick, threshold: float | None) -> Claim:
+        """Claim the target if it is met, and the K-th pick's loss either way."""
+        reach = last.loss
+        if threshold is not None and not last.fails:
+            reach = min(reach, threshold)  # Rounding up may have taken it past.
+        return Claim(self._terms(not last.fails), threshold, reach)
+
+    def _terms(self, is_met: bool) -> dict[str, Any]:
+        terms = {"bound": "binomial", "target_risk": self.target}
+        return terms | {"last_pick_passes": is_met}
+
+
+@dataclass(frozen=True)
+class FindThreshold(MeetTarget):
+    """Make exactly K picks by loss alone. The K-th pick's loss is the threshold."""
+
+    def rank(self, scores: Scores) -> Scores:
+        """Count every row as failing: with no threshold yet, none has passed."""
+        return Scores(np.ones_like(scores.fails), scores.losses)
+
+    def claim(self, last: LastPick, threshold: float | None) -> Claim:
+        """Claim the target at the threshold found, unless that is infinite."""
+        return Claim(self._terms(last.loss < math.inf), last.loss, last.loss)

@@ -1,0 +1,120 @@
+"""The Pick-to-Learn loop: the paper's Algorithm 2, and its Algorithm 1 at R = 1.
+
+The loop sees row positions and losses, never the data.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from p2l_sklearn._engine.goals import Goal, LastPick
+from p2l_sklearn._engine.ranking import Positions, Scores, round_up
+from p2l_sklearn._engine.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Round:
+    """One entry of ``history_``: rows were scored, and the worst were picked.
+
+    Attributes
+    ----------
+    n_refits : int
+        The number of refits before this round.
+    n_failing : int
+        How many of the rows not yet picked failed.
+    picks : tuple of int
+        The positions in X picked in this round, worst first.
+    losses : tuple of float
+        Their losses when they were picked.
+    refit : str or None
+        How the model was then refitted: ``"cold"``, ``"warm"``, ``"kernel"``,
+        ``"forest"``, ``"constant"`` or ``"raised"``. None in the last round.
+    """
+
+    n_refits: int
+    n_failing: int
+    picks: tuple[int, ...]
+    losses: tuple[float, ...]
+    refit: str | None
+
+
+class Trainee(Protocol):
+    """A model under training, already fitted on the pretraining rows.
+
+    Unless ``in_full``, scoring may leave out the losses of the rows that pass.
+    """
+
+    def refit(self, picks: Positions) -> str:
+        """Refit on the pretraining rows and all these picks, and say how it went."""
+
+    def guide(self, rows: Positions, in_full: bool) -> Scores | None:
+        """Score rows by a faster way than the model's own, if there is one."""
+
+    def score(self, rows: Positions, in_full: bool) -> Scores:
+        """Score rows by the model that would be returned now."""
+
+
+class Outcome(NamedTuple):
+    """What the loop did."""
+
+    history: list[Round]
+    stop_reason: str
+    last_pick: LastPick
+
+    @property
+    def picks(self) -> Positions:
+        """The compression set, in pick order."""
+        return np.array([row for r in self.history for row in r.picks], dtype=np.intp)
+
+
+def run(
+    trainee: Trainee,
+    rows: Positions,
+    goal: Goal,
+    schedule: Schedule,
+    on_round: Callable[[Round], None] = lambda _: None,
+) -> Outcome:
+    """Pick from the certifying rows, given in tie order, until it is time to stop."""
+    history: list[Round] = []
+    picks = unfilled = rows[:0]
+    final: Scores | None = None
+
+    def record(scores: Scores, worst: Positions, refit: str | None) -> None:
+        chosen, losses = rows[worst].tolist(), round_up(scores.losses[worst]).tolist()
+        history.append(
+            Round(len(history), scores.n_failing, tuple(chosen), tuple(losses), refit)
+        )
+        on_round(history[-1])
+
+    while not (
+        stop_reason := goal.stop_reason(len(picks))
+        or schedule.stop_reason(len(history))
+    ):
+        count = goal.round_size(schedule.size(len(picks)), len(picks))
+        guided = trainee.guide(rows, goal.picks_passing_rows)
+        scores = goal.rank(guided or trainee.score(rows, goal.picks_passing_rows))
+        if goal.runs_dry(scores, count):
+            # The rows that fail had a say in this stop, so they count as picks.
+            stop_reason, unfilled = "few_failures", scores.worst(scores.n_failing)
+            final = None if guided else scores
+            break
+        worst = scores.worst(count)
+        picks = np.concatenate([picks, rows[worst]])
+        record(scores, worst, trainee.refit(picks))
+        rows = np.delete(rows, worst)
+
+    # The last pass is the returned model's own, and no refit follows it. With a
+    # target, the unfilled round is smaller than what is left of K, so the K-th pick
+    # is always this pass's.
+    final = final or goal.rank(trainee.score(rows, goal.has_fixed_size))
+    rest = np.delete(np.arange(len(rows)), unfilled)
+    others = final.among(rest)
+    count = goal.last_size(others, len(picks) + len(unfilled))
+    worst = np.concatenate([unfilled, rest[others.worst(count)]])
+    record(final, worst, None)
+    last = LastPick()
+    if len(worst):
+        last = LastPick(bool(final.fails[worst[-1]]), history[-1].losses[-1])
+    return Outcome(history, stop_reason, last)

@@ -1,0 +1,66 @@
+"""How many rows each round picks.
+
+A schedule is shown the picks alone, so it can't depend on how many rows still fail.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule(ABC):
+    """R for each round, and when the rounds are spent."""
+
+    max_rounds: int | None = None
+
+    @abstractmethod
+    def size(self, n_picks: int) -> int:
+        """Return the next round's R."""
+
+    def stop_reason(self, n_refits: int) -> str | None:
+        """Say why no round may follow, if none may."""
+        is_spent = self.max_rounds is not None and n_refits >= self.max_rounds
+        return "max_rounds" if is_spent else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Steady(Schedule):
+    """The paper's schedule: the same R in every round."""
+
+    count: int
+
+    def size(self, n_picks: int) -> int:
+        """Return the fixed R."""
+        return self.count
+
+
+@dataclass(frozen=True, kw_only=True)
+class Growing(Schedule):
+    """A part of the picks made so far, and no fewer than ``least``."""
+
+    least: int
+    divisor: int
+
+    def size(self, n_picks: int) -> int:
+        """Return R, which grows with the picks."""
+        return max(self.least, n_picks // self.divisor)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Called(Schedule):
+    """The user's own function of the picks made so far."""
+
+    function: Callable[[int], Any]
+
+    def size(self, n_picks: int) -> int:
+        """Return the function's answer, once it is checked."""
+        count = self.function(n_picks)
+        if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < 1:
+            raise ValueError(
+                f"picks_per_round returned {count!r} after {n_picks} picks. "
+                "It must return an integer of 1 or more."
+            )
+        return int(count)

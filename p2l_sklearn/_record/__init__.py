@@ -1,0 +1,1 @@
+"""The frozen certificate and the mathematics behind its figures."""

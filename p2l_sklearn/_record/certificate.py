@@ -1,0 +1,92 @@
+"""The certificate: a frozen record, joined to its figures, words and formats."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from p2l_sklearn._record import consistency, formats, wording
+from p2l_sklearn._record.figures import figures
+from p2l_sklearn._record.record import Record
+
+
+@dataclass(frozen=True, kw_only=True)
+class Certificate(Record):
+    """What a fit certifies. It prints as a sentence, and as a card in notebooks.
+
+    The two bounds are computed from the other fields and can't be set.
+
+    Attributes
+    ----------
+    risk_bound : float
+        Bounds the chance that a new row fails. 1.0 where that is not certified.
+    miscoverage_bound : float or None
+        Bounds the chance that the truth lies outside ``predict_interval`` or
+        ``predict_set``. None if the model has neither.
+    delta : float
+        The bounds hold together with confidence ``1 - delta``.
+    compression_size : int
+        k, the number of picks.
+    n_samples : int
+        n, the number of certifying rows.
+    n_candidates : int
+        G, the number of fits that this one was chosen from. Each is charged δ/G.
+    bound : {"two-sided", "one-sided", "focused", "binomial"}
+        The bound used. It is ``"binomial"`` with a target.
+    forecast : int or None
+        The k that the pretraining rows forecast, for the focused bound.
+    note : str or None
+        Why the bound asked for was not used.
+    failure : str
+        What counts as failure, in words.
+    stop_reason : {"few_failures", "max_rounds", "refit_budget", "too_few_rows"}
+        Why the refits stopped.
+    target_risk : float or None
+        The risk that was asked for.
+    last_pick_passes : bool or None
+        With a target: whether the K-th pick passed, which certifies the risk.
+    region : {"interval", "set"} or None
+        What ``miscoverage_bound`` is about.
+    region_threshold : float or None
+        The intervals' half-width, or the largest loss of a class in the sets.
+        None where it is infinite.
+    versions : dict
+        The libraries that made the fit.
+
+    Examples
+    --------
+    >>> from p2l_sklearn import Certificate
+    >>> certificate = Certificate(
+    ...     compression_size=46, n_samples=500, delta=0.05, bound="two-sided",
+    ...     failure="is misclassified", stop_reason="few_failures",
+    ... )
+    >>> round(certificate.risk_bound, 3)
+    0.139
+    >>> Certificate.from_dict(certificate.to_dict()) == certificate
+    True
+    """
+
+    def __post_init__(self) -> None:
+        consistency.check(self)
+        vars(self).update(figures(self))
+
+    def __str__(self) -> str:
+        return wording.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return wording.as_html(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return a record that ``json.dumps`` writes as strict JSON."""
+        return formats.write(self)
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> Self:
+        """Read a record made by :meth:`to_dict`, and recompute its bounds.
+
+        Raises
+        ------
+        ValueError
+            If the record has an unknown format version, lacks a field, or
+            disagrees with itself.
+        """
+        return formats.read(record, cls)

@@ -1,0 +1,1 @@
+"""Each loss, with the set or interval that inverts it."""
