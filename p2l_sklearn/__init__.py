@@ -10,12 +10,17 @@ from p2l_sklearn._method import P2LResult, pick_to_learn
 from p2l_sklearn._plots.bound import BoundDisplay
 from p2l_sklearn._plots.history import HistoryDisplay
 from p2l_sklearn._plots.picks import PicksDisplay
+from p2l_sklearn._plots.report import ReportDisplay
 from p2l_sklearn._record.bounds import (
     change_of_compression_bounds,
     holdout_bound,
     risk_bound,
 )
 from p2l_sklearn._record.certificate import Certificate
+from p2l_sklearn._reports.build import certified_report
+from p2l_sklearn._reports.claim import CertifiedClaim
+from p2l_sklearn._reports.evidence import Evidence
+from p2l_sklearn._reports.report import Report
 from p2l_sklearn._selection.search import P2LSearch
 from p2l_sklearn._selection.unwrap import get_certificate, risk_bound_scorer
 
@@ -25,6 +30,8 @@ __all__ = [
     "BoundDisplay",
     "Certificate",
     "CertificateWarning",
+    "CertifiedClaim",
+    "Evidence",
     "HistoryDisplay",
     "P2LClassifier",
     "P2LRegressor",
@@ -32,7 +39,10 @@ __all__ = [
     "P2LSearch",
     "PicksDisplay",
     "ReplayResult",
+    "Report",
+    "ReportDisplay",
     "Round",
+    "certified_report",
     "change_of_compression_bounds",
     "get_certificate",
     "holdout_bound",

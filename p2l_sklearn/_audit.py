@@ -1,30 +1,31 @@
 """Replaying a fit from its pretraining rows and picks alone."""
 
-import warnings
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from p2l_sklearn._data.rows import chunks, where_possible
+from p2l_sklearn._data.fingerprint import fingerprint
+from p2l_sklearn._data.rows import chunks, n_rows, where_possible
 from p2l_sklearn._data.table import Table
 from p2l_sklearn._engine.choice import from_data
 from p2l_sklearn._engine.goals import Goal
 from p2l_sklearn._engine.loop import Outcome, Round, run
 from p2l_sklearn._engine.ranking import Floats, Positions, Scores, round_up
 from p2l_sklearn._estimators.base import BaseP2L
-from p2l_sklearn._estimators.problem import Problem
+from p2l_sklearn._estimators.fitting import allowing_for_rounding
+from p2l_sklearn._estimators.problem import Data, Problem
+from p2l_sklearn._estimators.relay import holding_warnings
+from p2l_sklearn._estimators.scale import with_scale
 from p2l_sklearn._estimators.trainee import EstimatorTrainee
+from p2l_sklearn._estimators.witness import TOLERANCE, differ
 from p2l_sklearn._selection.unwrap import unwrap
-
-# A single-precision model's last digits depend on which rows share a batch.
-_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
 class ReplayResult:
-    """What :func:`replay` found. It is truthy if picks and predictions agree.
+    """What :func:`replay` found. It is truthy if rows, picks and outputs agree.
 
     Attributes
     ----------
@@ -40,6 +41,9 @@ class ReplayResult:
         The first position in X where the outputs differ.
     message : str
         The finding, in words.
+    rows_agree : bool or None
+        X and y match the certificate's fingerprint. None for a model of release
+        0.1.0, which has none.
     """
 
     picks_agree: bool
@@ -47,9 +51,11 @@ class ReplayResult:
     first_differing_pick: int | None
     first_differing_row: int | None
     message: str
+    rows_agree: bool | None = None
 
     def __bool__(self) -> bool:
-        return self.picks_agree and self.predictions_agree
+        agree = self.picks_agree and self.predictions_agree
+        return agree and self.rows_agree is not False
 
     def __str__(self) -> str:
         return self.message
@@ -69,7 +75,7 @@ def replay(model: Any, X: Any, y: Any, **fit_params: Any) -> ReplayResult:
     X, y : array-like
         The rows that it was fitted on, in the same order.
     **fit_params
-        The fit parameters that the P2L estimator was given.
+        What else the P2L estimator's ``fit`` was given, ``groups`` and ``seen`` too.
 
     Returns
     -------
@@ -84,29 +90,35 @@ def replay(model: Any, X: Any, y: Any, **fit_params: Any) -> ReplayResult:
     >>> bool(replay(model, X, y)), bool(replay(model, X, y[::-1]))
     (True, False)
     """
-    estimator, steps_ahead, _ = unwrap(model)
-    for step in steps_ahead:
-        X = X if step is None or isinstance(step, str) else step.transform(X)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The fit has shown them.
+    found = unwrap(model)
+    estimator, X = found.estimator, found.transformed(X)
+    with holding_warnings():  # The fit has shown them.
         problem = _stored_problem(estimator, X, y, fit_params)
         goal, schedule = (
             from_data(estimator._choices[c]) for c in ("goal", "schedule")
         )
         picks = estimator.compression_set_
-        is_pick = np.isin(problem.split.certifying, picks)
-        split = problem.split.keeping(is_pick)
+        split = problem.split.keeping(picks)
         trainee = EstimatorTrainee(problem, split)
         outcome = run(trainee, split.certifying, goal, schedule)
         pick, why = _first_differing_pick(estimator, outcome.history)
         if pick is None:
-            others = problem.split.certifying[~is_pick]
+            others = np.setdiff1d(problem.split.certifying, picks)
             scores = trainee.score(others, in_full=True)
             pick, why = _first_overlooked(goal, outcome, others, scores)
+        threshold = _threshold(problem, trainee, goal, outcome)
+        replayed = problem.score.final_model(trainee.model(), threshold)
         row = _first_differing_row(
-            estimator, problem.table, trainee.model(), trainee.trained_on
+            estimator, problem.table, replayed, trainee.trained_on
         )
-    findings = [why, "" if row is None else f"The models first differ on row {row}."]
+    stored = estimator.certificate_.fingerprint
+    rows_agree = None if stored is None else stored == fingerprint(problem.hashes)
+    findings = [
+        "These are not the rows that were fitted, in their order: the certificate's "
+        "fingerprint differs." * (rows_agree is False),
+        why,
+        "" if row is None else f"The models first differ on row {row}.",
+    ]
     return ReplayResult(
         picks_agree=pick is None,
         predictions_agree=row is None,
@@ -114,27 +126,42 @@ def replay(model: Any, X: Any, y: Any, **fit_params: Any) -> ReplayResult:
         first_differing_row=row,
         message=" ".join(filter(None, findings))
         or f"The replay agrees on all {len(picks)} picks and on every prediction.",
+        rows_agree=rows_agree,
     )
 
 
 def _stored_problem(
     estimator: BaseP2L, X: Any, y: Any, fit_params: dict[str, Any]
 ) -> Problem:
-    learners, seed = estimator._choices["learners"], estimator._choices["seed"]
-    problem = estimator._problem(X, y, fit_params, learners, random_state=seed)
-    certificate = estimator.certificate_
-    count = len(estimator.pretrain_set_) + certificate.n_samples
-    if len(problem.table.y) != count:
+    choices, certificate = estimator._choices, estimator.certificate_
+    params = dict(fit_params)
+    groups = params.pop("groups", None) if choices["splits_groups"] else None
+    data = Data(X, y, groups, params.pop("seen", None), params)
+    count = choices["n_rows"]
+    if n_rows(y) not in (None, count):
         raise ValueError(
-            f"X has {len(problem.table.y)} rows, but the model was fitted on {count}. "
+            f"X has {n_rows(y)} rows, but the model was fitted on {count}. "
             "Pass the same rows, in the same order."
         )
-    if not np.array_equal(problem.split.pretraining, estimator.pretrain_set_):
+    problem = estimator._problem(
+        data, choices, random_state=choices["seed"], reweight=choices["reweight"]
+    )
+    if problem.split.units.name != certificate.unit or not np.array_equal(
+        problem.split.pretraining, estimator.pretrain_set_
+    ):
         raise ValueError(
             "pretrain_set_ is not the split that the stored seed and parameters give. "
-            "The model was changed after its fit, so fit it again."
+            "Pass the groups and seen that fit had. If it had none, the model was "
+            "changed after its fit, so fit it again."
         )
-    return problem
+    return with_scale(problem)
+
+
+def _threshold(
+    problem: Problem, trainee: EstimatorTrainee, goal: Goal, outcome: Outcome
+) -> float | None:
+    last_pick = allowing_for_rounding(problem, trainee, goal, outcome).last_pick
+    return goal.claim(last_pick, problem.score.threshold).threshold
 
 
 def _first_differing_pick(
@@ -142,7 +169,7 @@ def _first_differing_pick(
 ) -> tuple[int | None, str]:
     stored = estimator.compression_set_.tolist()
     replayed = [row for entry in history for row in entry.picks]
-    differs = _differ(_losses(estimator.history_), _losses(history))
+    differs = differ(_losses(estimator.history_), _losses(history))
     for index, (was, now) in enumerate(zip_longest(stored, replayed)):
         if was != now:
             return index, f"Pick {index} was row {was}, but the replay gives {now}."
@@ -163,7 +190,7 @@ def _first_overlooked(
     overlooked = goal.rank(scores).fails
     if goal.has_fixed_size:
         fails, loss = outcome.last_pick
-        is_larger = round_up(scores.losses) > loss + _TOLERANCE * abs(loss)
+        is_larger = round_up(scores.losses) > loss + TOLERANCE * abs(loss)
         overlooked = overlooked & is_larger if fails else overlooked | is_larger
     if not overlooked.any():
         return None, ""
@@ -209,20 +236,9 @@ def _rows_differ(stored: Any, fresh: Any, exact: bool) -> Any:
     both = ~differs & np.array([shape != () for shape in shapes[0]])
     if both.any():
         a, b = np.stack(stored[both]), np.stack(fresh[both])
-        differs[both] = (a != b if exact else _differ(a, b)).any(axis=1)
+        differs[both] = (a != b if exact else differ(a, b)).any(axis=1)
     return differs
 
 
 def _losses(history: list[Round]) -> Floats:
     return np.array([loss for entry in history for loss in entry.losses])
-
-
-def _differ(stored: Any, fresh: Any) -> Any:
-    """Compare the entries that both have, on the scale of their typical size."""
-    stored, fresh = (
-        stored[: len(fresh)].astype(float),
-        fresh[: len(stored)].astype(float),
-    )
-    finite = np.abs(stored[np.isfinite(stored)])
-    scale = np.median(finite) if finite.size else 0.0
-    return ~np.isclose(stored, fresh, _TOLERANCE, _TOLERANCE * scale, equal_nan=True)

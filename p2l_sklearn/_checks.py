@@ -58,13 +58,18 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda v: is_among(v, "auto") or _is_count(v, 1) or callable(v),
         "'auto', an integer of 1 or more, or a function of the picks made",
     ),
+    "pick_budget": (
+        lambda v: v is None or is_among(v, "auto") or _is_count(v),
+        "an integer of 0 or more, 'auto' or None",
+    ),
+    "loss_name": (lambda v: v is None or (isinstance(v, str) and v != ""), "a text"),
     "max_rounds": (
         lambda v: v is None or _is_count(v),
         "an integer of 0 or more, or None",
     ),
-    "warm_start": (
-        lambda v: _is_flag(v) or is_among(v, "auto"),
-        "'auto', True or False",
+    **dict.fromkeys(
+        ["warm_start", "reweight"],
+        (lambda v: _is_flag(v) or is_among(v, "auto"), "'auto', True or False"),
     ),
     "refit_params": (
         lambda v: v is None or isinstance(v, dict),

@@ -12,7 +12,11 @@ from typing import Any
 from p2l_sklearn._scores.choice import choose_score
 
 # Each parameter added since 0.1.0, with the value that a stored estimator gets.
-_ADDED_PARAMETERS: dict[str, dict[str, Any]] = {"classifier": {}, "regressor": {}}
+_SHARED = {"pick_budget": None, "reweight": "auto", "loss_name": None}
+_ADDED_PARAMETERS = {
+    "classifier": _SHARED | {"target_class": None},
+    "regressor": _SHARED | {"scale_estimator": None},
+}
 
 # The private paths that pickles of 0.1.0 name and that are gone, with today's homes.
 # The others are still real: _data.adapters, _data.constant, _learners.nets.inputs,
@@ -51,7 +55,11 @@ def upgrade(state: dict[str, Any], classifies: bool) -> dict[str, Any]:
     if "_loss" in state:
         loss, seed = state.pop("_loss"), state.pop("_seed")
         threshold = loss.threshold if math.isfinite(loss.threshold) else None
-        state["_score"] = choose_score(loss.function, threshold, classifies)
+        state["_score"] = choose_score(
+            _SHARED | {"loss": loss.function, "decision_threshold": threshold},
+            classifies,
+        )
+        state["_bias_warning"] = []
         state["_choices"] = {"seed": seed, **_choices_of_0_1_0(state, loss)}
     return state
 
@@ -78,5 +86,8 @@ def _choices_of_0_1_0(state: dict[str, Any], loss: Loss) -> dict[str, Any]:
     return {
         "goal": goal,
         "schedule": schedule | {"max_rounds": state["max_rounds"]},
+        "reweight": False,
+        "splits_groups": False,  # They went to the base alone, as any fit parameter.
+        "n_rows": len(state["pretrain_set_"]) + record.n_samples,
         "learners": {"net": {}, "warm": {}, "kernel": {}, "forest": {"renewed": 0.1}},
     }

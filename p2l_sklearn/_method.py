@@ -15,8 +15,9 @@ from p2l_sklearn._engine.certify import certify
 from p2l_sklearn._engine.choice import Request, choose
 from p2l_sklearn._engine.loop import Round, run
 from p2l_sklearn._engine.ranking import Floats, Positions, Scores, judge
-from p2l_sklearn._engine.split import Split, draw_split
+from p2l_sklearn._engine.split import Rows, Split, draw_split
 from p2l_sklearn._errors import NEVER_ABSORBED, CertificateWarning
+from p2l_sklearn._learners.interrupts import passing_on_interrupts
 from p2l_sklearn._learners.seeding import derive, draw_seed, global_seeds
 from p2l_sklearn._record.certificate import Certificate
 from p2l_sklearn._scores.base import exceeds, one_for_each_row
@@ -63,6 +64,7 @@ def pick_to_learn(
     initial: Any = None,
     pretrain_size: float = 0,
     picks_per_round: str | int | Callable[[int], int] = 1,
+    pick_budget: str | int | None = None,
     max_rounds: int | None = None,
     shuffle: bool = True,
     random_state: int | np.random.RandomState | None = None,
@@ -86,7 +88,9 @@ def pick_to_learn(
     initial : object, default=None
         The first ``previous``, made without looking at ``data``. It is copied, and
         is needed unless there are pretraining rows.
-    target_risk, delta, bound, pretrain_size, picks_per_round, max_rounds, shuffle
+    target_risk, delta, bound, pretrain_size, picks_per_round, pick_budget
+        As for :class:`P2LRegressor`.
+    max_rounds, shuffle
         As for :class:`P2LRegressor`.
     random_state : int or RandomState, default=None
         Seeds the split, the ties, and the global generators while ``fit`` and
@@ -112,7 +116,7 @@ def pick_to_learn(
     """
     check_settings(locals())
     rows, seed = indexable(data), draw_seed(random_state)
-    split = draw_split(_count(rows), pretrain_size, shuffle, derive(seed, 0))
+    split = draw_split(Rows(_count(rows)), pretrain_size, shuffle, derive(seed, 0))
     _check_arguments(fit, loss, initial is not None or len(split.pretraining) > 0)
     if threshold is None and target_risk is None:
         raise ValueError("threshold=None needs a target_risk to find a threshold for.")
@@ -123,11 +127,12 @@ def pick_to_learn(
         target_risk=target_risk and float(target_risk),
         finds_threshold=threshold is None,
         picks_per_round=picks_per_round,
+        pick_budget=pick_budget,
         max_rounds=max_rounds,
     )
     pretrain = partial(_Decider, fit, loss, rows, threshold, initial, seed)
-    goal, schedule = choose(request, split, pretrain)
     decider = pretrain(split)
+    goal, schedule = choose(request, split, decider, pretrain)
     outcome = run(decider, split.certifying, goal, schedule)
     claim = goal.claim(outcome.last_pick, threshold)
     failure = exceeds("loss", claim.threshold)
@@ -182,7 +187,7 @@ class _Decider:
 
     def score(self, rows: Positions, in_full: bool) -> Scores:
         losses, is_scored = np.full(len(rows), np.inf), False
-        with global_seeds(self._seed):
+        with global_seeds(self._seed), passing_on_interrupts():
             batches = chunks(self._data, np.arange(len(rows)))
             for part, found in where_possible(lambda i: self._losses(rows[i]), batches):
                 losses[part], is_scored = found, True
@@ -202,7 +207,7 @@ class _Decider:
     def _decide(self, rows: Positions) -> None:
         # Seeded by the list's length, so that no draw depends on the rows scored.
         self._seed = derive(self._first_seed, 2, len(rows))
-        with global_seeds(self._seed):
+        with global_seeds(self._seed), passing_on_interrupts():
             decision = self._fit(self._take(rows), self.model)
         if decision is None:
             raise TypeError("fit returned None. It must return the new decision.")

@@ -11,9 +11,11 @@ _HOMES = {
     "_data.adapters": "AdaptedClassifier AdaptedRegressor",
     "_data.constant": "ConstantClassifier ConstantRegressor",
     "_scores.classes": "CrossEntropy Margin OwnClassLoss",
-    "_scores.errors": "AbsoluteError OwnLoss",
+    "_scores.errors": "AbsoluteError OwnLoss QuantileError ScaledError",
+    "_scores.cut_off": "CutOffClassifier OneClass",
     "_learners.nets.inputs": "NetInput",
     "_learners.nets.settings": "PassOnInterrupt validate_on_training_rows",
+    "_learners.nets.outside": "KeepBest OwnCopy",
 }
 
 

@@ -45,6 +45,7 @@ def p2l_trial(
         picks_per_round=1,
         refit_params={"max_epochs": refit_epochs},
         bound=bound,
+        reweight=False,
         shuffle=False,  # The rows are in random order, and the baselines cut there too.
         random_state=seed,
     )

@@ -43,6 +43,13 @@ def read_outputs(model: Any, X: Any, methods: tuple[str, ...]) -> Outputs:
     return Outputs(predictions, classes, scores)
 
 
+def from_scores(scores: Any, classes: NDArray[Any]) -> Outputs:
+    """Return the outputs of a classifier that predicts its best score."""
+    scores = np.asarray(scores, dtype=float)
+    best = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).view(np.int8)
+    return Outputs(classes.take(best), classes, scores)
+
+
 def protected(model: Any, X: Any) -> Any:
     """Copy X for a Pipeline, whose steps may work in place on rows read again later."""
     return deepcopy(X) if isinstance(model, Pipeline) else X

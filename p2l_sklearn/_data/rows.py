@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing  # Documented, despite its name.
 
-from p2l_sklearn._engine.ranking import Positions
+from p2l_sklearn._engine.ranking import Floats, Positions
 from p2l_sklearn._errors import NEVER_ABSORBED
 
 T = TypeVar("T")
@@ -51,6 +52,30 @@ def take(X: Any, positions: Positions) -> Any:
     return _safe_indexing(X, positions)
 
 
+def columns(frame: Any) -> Iterator[NDArray[Any]]:
+    """Yield a pandas or polars frame's columns as arrays."""
+    return (np.asarray(_safe_indexing(frame, j, axis=1)) for j in range(frame.shape[1]))
+
+
+def is_missing(value: Any) -> bool:
+    """Tell whether one entry is None, NaN, an infinity, or one of pandas' blanks."""
+    if isinstance(value, float | np.floating):
+        return not np.isfinite(value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def plain_label(label: Any) -> Any:
+    """Return a label as JSON can hold it."""
+    label = label.item() if isinstance(label, np.generic) else label
+    return label if isinstance(label, str | int | float | None) else str(label)
+
+
+def repeats(weights: Floats) -> Positions:
+    """List each row about as often as it weighs. Rounding errors carry to the next."""
+    totals = np.floor(np.cumsum(weights) + 0.5).astype(np.intp)
+    return np.repeat(np.arange(len(weights)), np.diff(totals, prepend=0))
+
+
 def stack(top: Any, bottom: Any) -> Any:
     """Join two outputs of one transformer."""
     if isinstance(top, Mapping):
@@ -78,7 +103,9 @@ def chunks(X: Any, positions: Positions) -> Iterator[Positions]:
 
 
 def where_possible(
-    function: Callable[[Positions], T], batches: Iterable[Positions]
+    function: Callable[[Positions], T],
+    batches: Iterable[Positions],
+    on_error: Callable[[int, Exception], None] = lambda *_: None,
 ) -> Iterator[tuple[Positions, T]]:
     """Apply a function to batches, leaving out the rows that raise when alone."""
     for batch in batches:
@@ -86,8 +113,10 @@ def where_possible(
             result = function(batch)
         except NEVER_ABSORBED:
             raise
-        except Exception:
+        except Exception as error:
             if len(batch) > 1:
-                yield from where_possible(function, np.array_split(batch, 2))
+                yield from where_possible(function, np.array_split(batch, 2), on_error)
+            elif len(batch):
+                on_error(int(batch[0]), error)
         else:
             yield batch, result

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from p2l_sklearn._data.growing import GrowingRows
 from p2l_sklearn._data.rows import n_rows, take
-from p2l_sklearn._engine.ranking import Positions
+from p2l_sklearn._engine.ranking import Floats, Positions
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,20 @@ class TrainingList:
     X: Any
     y: NDArray[Any]
     params: dict[str, Any]
+    weights: Floats | None = None  # Stand-in weights, which multiply the user's own.
 
     def __len__(self) -> int:
         return len(self.y)
 
     def fit(self, model: Any) -> Any:
         """Fit a model on the list, and return it."""
-        model.fit(self.X, self.y, **self.params)
+        params = dict(self.params)
+        if self.weights is not None:
+            own = params.get("sample_weight")
+            params["sample_weight"] = self.weights * (
+                1 if own is None else np.ravel(own)
+            )
+        model.fit(self.X, self.y, **params)
         return model
 
 
@@ -61,5 +68,10 @@ class Table:
 
     def is_per_row(self, name: str) -> bool:
         """Tell whether a fit parameter has an entry for each row of X."""
-        is_validation_data = name.endswith(("X_val", "y_val", "weight_val"))
-        return n_rows(self.params[name]) == len(self.y) and not is_validation_data
+        return n_rows(self.params[name]) == len(self.y) and not is_validation_data(name)
+
+
+def is_validation_data(name: str) -> bool:
+    """Tell whether a fit parameter is about other rows than X's, however many."""
+    words = name.rpartition("__")[2].split("_")
+    return not {"eval", "val", "valid", "validation"}.isdisjoint(words)

@@ -1,11 +1,15 @@
-"""From the user's settings to a goal and a schedule, before any row is scored."""
+"""From the user's settings to a goal and a schedule, before any row is scored.
 
+The tuning here decides how good a certificate is, never whether it holds.
+"""
+
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from p2l_sklearn._engine.goals import CountFailures, FindThreshold, Goal, MeetTarget
-from p2l_sklearn._engine.rehearsal import Pretrain, forecast_size
+from p2l_sklearn._engine import goals, rehearsal
+from p2l_sklearn._engine.loop import Trainee
 from p2l_sklearn._engine.schedule import Called, Growing, Schedule, Steady
 from p2l_sklearn._engine.split import Split
 from p2l_sklearn._record.bounds import target_size
@@ -13,6 +17,18 @@ from p2l_sklearn._record.bounds import target_size
 # A fit that finds its threshold refits on this share of its K picks. The rest absorb
 # the worst losses of the final model, which lowers the threshold.
 _REFITTED_SHARE = 0.4
+_THRESHOLD_ROUNDS = 6
+
+# Refits help less, the more rows are hard. If the pretrained model fails this share of
+# its own rows, and that stands for this many certifying rows, there are only a few.
+_NOISY_SHARE, _NOISY_COUNT, _NOISY_ROUNDS = 0.03, 100, 3
+# A model that learns its own rows by heart shows the noise in its picks instead.
+_MOST_PICKED, _MOST_PICKED_COLD, _ALWAYS_ALLOWED = 0.15, 0.08, 40
+
+# An automatic budget is this share of the failures that a rehearsal forecasts, and
+# none where the risk is so high that refits can't learn from them.
+_BUDGET_SHARE, _HOPELESS_RISK = 0.4, 0.15
+_LARGE_BUDGET = 100  # It is spent in one round, and a smaller one in two.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,45 +40,101 @@ class Request:
     target_risk: float | None
     finds_threshold: bool
     picks_per_round: str | int | Callable[[int], int]
+    pick_budget: str | int | None
     max_rounds: int | None
+    refits_cold: bool = False  # Whether each refit costs a whole fit.
 
 
-def choose(request: Request, split: Split, pretrain: Pretrain) -> tuple[Goal, Schedule]:
+def choose(
+    request: Request, split: Split, pretrained: Trainee, pretrain: rehearsal.Pretrain
+) -> tuple[goals.Goal, Schedule]:
     """Settle what is open, from the pretraining rows and n alone."""
-    schedule = _schedule(request, split)
     if request.target_risk is not None:
-        return _target(request, request.target_risk, split.n), schedule
+        return _with_target(request, request.target_risk, split, pretrained)
+    if request.pick_budget is not None:
+        return _with_budget(request, split, pretrain)
+    schedule = _schedule(request, lambda: _open_ended(request, split, pretrained))
     if request.bound == "focused":
-        forecast = forecast_size(split, pretrain, schedule)
-        return CountFailures("focused", forecast), schedule
-    return CountFailures(request.bound), schedule
+        forecast = rehearsal.forecast_size(split, pretrain, schedule)
+        return goals.CountFailures("focused", forecast), schedule
+    return goals.CountFailures(request.bound), schedule
 
 
-def as_data(choice: Goal | Schedule) -> dict[str, Any]:
+def as_data(choice: goals.Goal | Schedule) -> dict[str, Any]:
     """Write a choice as a plain dict, which a stored model can keep for good."""
     return {"type": type(choice).__name__, **vars(choice)}
 
 
 def from_data(data: Mapping[str, Any]) -> Any:
     """Rebuild what :func:`as_data` wrote."""
-    kinds = CountFailures, MeetTarget, FindThreshold, Steady, Growing, Called
-    kind = next(kind for kind in kinds if kind.__name__ == data["type"])
+    schedules = {kind.__name__: kind for kind in Schedule.__subclasses__()}
+    kind = schedules.get(data["type"]) or getattr(goals, data["type"])
     return kind(**{name: value for name, value in data.items() if name != "type"})
 
 
-def _target(request: Request, target: float, n: int) -> Goal:
-    size = target_size(target, n, request.level)
-    if request.finds_threshold:
-        return FindThreshold(target, size, int(_REFITTED_SHARE * size))
-    return MeetTarget(target, size, max(size - 1, 0))
+def _with_target(
+    request: Request, target: float, split: Split, pretrained: Trainee
+) -> tuple[goals.Goal, Schedule]:
+    size, budget = target_size(target, split.n, request.level), request.pick_budget
+    if budget is None and not request.finds_threshold:
+        schedule = _schedule(request, lambda: _open_ended(request, split, pretrained))
+        return goals.MeetTarget(target, size, max(size - 1, 0)), schedule
+    wanted = int(_REFITTED_SHARE * size if budget in (None, "auto") else budget or 0)
+    refitted = max(min(wanted, size - 1), 0)
+    kind = goals.FindThreshold if request.finds_threshold else goals.MeetTarget
+    rounds = _THRESHOLD_ROUNDS if budget is None else _budget_rounds(refitted)
+    schedule = _schedule(request, lambda: _in_rounds(refitted, rounds, request))
+    return kind(target, size, refitted, is_budgeted=budget is not None), schedule
 
 
-def _schedule(request: Request, split: Split) -> Schedule:
+def _with_budget(
+    request: Request, split: Split, pretrain: rehearsal.Pretrain
+) -> tuple[goals.Goal, Schedule]:
+    wanted = request.pick_budget
+    if wanted == "auto":
+        risk = rehearsal.forecast_share_failed(split, pretrain) or 0.0
+        wanted = round(_BUDGET_SHARE * risk * split.n) if risk < _HOPELESS_RISK else 0
+    budget = min(int(wanted or 0), split.n - 1)
+    schedule = _schedule(
+        request, lambda: _in_rounds(budget, _budget_rounds(budget), request)
+    )
+    return goals.SpendBudget(schedule.picks_allowed(budget)), schedule
+
+
+def _open_ended(request: Request, split: Split, pretrained: Trainee) -> Schedule:
+    share = 0.0
+    if split.n >= 2 * _NOISY_COUNT:
+        share = rehearsal.share_of_own_rows_failed(split, pretrained)
+    if share >= _NOISY_SHARE and share * split.n >= _NOISY_COUNT:
+        count = round(share * split.n / (_NOISY_ROUNDS + 1))
+        return Steady(count=count, most_picks=_NOISY_ROUNDS * count)
+    most = _MOST_PICKED_COLD if request.refits_cold else _MOST_PICKED
+    m = len(split.pretraining_units)
+    return Growing(
+        least=max(1, m // 500),  # Fewer barely move a model fitted on so many rows.
+        divisor=3 if request.refits_cold else 10,
+        hurries=m > 0,
+        # With few pretraining rows, many picks are the model's whole schooling.
+        most_picks=max(_ALWAYS_ALLOWED, round(most * split.n))
+        if 2 * m >= split.n
+        else None,
+    )
+
+
+def _budget_rounds(budget: int) -> int:
+    return 1 if budget >= _LARGE_BUDGET else 2
+
+
+def _in_rounds(picks: int, rounds: int, request: Request) -> Schedule:
+    if request.max_rounds:
+        rounds = min(rounds, request.max_rounds)
+    return Steady(count=max(1, math.ceil(picks / rounds)))
+
+
+def _schedule(request: Request, automatic: Callable[[], Schedule]) -> Schedule:
     choice, max_rounds = request.picks_per_round, request.max_rounds
     if callable(choice):
         return Called(function=choice, max_rounds=max_rounds)
     if choice == "auto":
-        # A few picks barely move a model that was fitted on many rows.
-        least = max(1, len(split.pretraining) // 500)
-        return Growing(least=least, divisor=10, max_rounds=max_rounds)
+        return replace(automatic(), max_rounds=max_rounds)
     return Steady(count=int(choice), max_rounds=max_rounds)

@@ -75,6 +75,32 @@ class CountFailures(Goal):
 
 
 @dataclass(frozen=True)
+class SpendBudget(Goal):
+    """Refit on exactly B picks, failing or not, then count the rows that fail."""
+
+    picks_passing_rows = True
+
+    budget: int  # B, which is below n.
+
+    def stop_reason(self, n_picks: int) -> str | None:
+        """Stop at B, and for no other reason."""
+        return "refit_budget" if n_picks >= self.budget else None
+
+    def round_size(self, wanted: int, n_picks: int) -> int:
+        """Stay within the budget."""
+        return min(wanted, self.budget - n_picks)
+
+    def runs_dry(self, scores: Scores, count: int) -> bool:
+        """Never: an early stop would give the learner a second move."""
+        return False
+
+    def claim(self, last: LastPick, threshold: float | None) -> Claim:
+        """Claim the hold-out bound at k, at the level that B allows."""
+        terms = {"bound": "budget", "pick_budget": self.budget}
+        return Claim(terms, threshold, threshold)
+
+
+@dataclass(frozen=True)
 class MeetTarget(Goal):
     """Make exactly K picks. The target is met if the K-th does not fail."""
 
@@ -84,6 +110,7 @@ class MeetTarget(Goal):
     target: float
     size: int  # K. It is 0 if there are too few rows for the target.
     refitted: int  # How many of the picks may be refitted on: fewer than K.
+    is_budgeted: bool = False  # Whether pick_budget set that number.
 
     def stop_reason(self, n_picks: int) -> str | None:
         """Stop in time for the final model to make the K-th pick."""
@@ -108,7 +135,8 @@ class MeetTarget(Goal):
 
     def _terms(self, is_met: bool) -> dict[str, Any]:
         terms = {"bound": "binomial", "target_risk": self.target}
-        return terms | {"last_pick_passes": is_met}
+        budget = self.refitted if self.is_budgeted else None
+        return terms | {"last_pick_passes": is_met, "pick_budget": budget}
 
 
 @dataclass(frozen=True)

@@ -90,9 +90,10 @@ def run(
 
     while not (
         stop_reason := goal.stop_reason(len(picks))
-        or schedule.stop_reason(len(history))
+        or schedule.stop_reason(len(history), len(picks))
     ):
-        count = goal.round_size(schedule.size(len(picks)), len(picks))
+        n_unscorable = history[-1].losses.count(np.inf) if history else 0
+        count = goal.round_size(schedule.size(len(picks), n_unscorable), len(picks))
         guided = trainee.guide(rows, goal.picks_passing_rows)
         scores = goal.rank(guided or trainee.score(rows, goal.picks_passing_rows))
         if goal.runs_dry(scores, count):

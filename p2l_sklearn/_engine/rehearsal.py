@@ -1,6 +1,9 @@
 """Forecasts of a fit, made inside its pretraining rows. No bound relies on one."""
 
 from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
 
 from p2l_sklearn._engine.goals import CountFailures
 from p2l_sklearn._engine.loop import Trainee, run
@@ -12,24 +15,58 @@ Pretrain = Callable[[Split], Trainee]
 
 _FEWEST_ROWS = 20
 _FOLDS = 3
+_SAMPLE = 1000
+_MOST_REHEARSED = 5000
 _SHRINKAGE = 0.93  # The fit trains on more rows than a rehearsal, and picks fewer.
 
 
 def forecast_size(split: Split, pretrain: Pretrain, schedule: Schedule) -> int | None:
     """Rehearse the fit with each fold certifying in turn, and scale its k up to n."""
-    if len(split.pretraining) < _FEWEST_ROWS:
+    count = len(split.pretraining_units)
+    if count < _FEWEST_ROWS:
         return None
     # Together, the folds take about as many rounds as the fit itself.
+    most = schedule.most_picks
     hurried = Called(
         function=lambda n_picks: schedule.size(_FOLDS * n_picks),
         max_rounds=schedule.max_rounds and schedule.max_rounds // _FOLDS,
+        most_picks=most and round(most * count / _FOLDS / split.n),
     )
-    goal, picks = CountFailures("one-sided"), 0
-    for fold in split.folds(_FOLDS):
-        try:
-            picks += len(run(pretrain(fold), fold.certifying, goal, hurried).picks)
-        except NEVER_ABSORBED:
-            raise
-        except Exception:  # The shorter list may be too short for the base.
-            return None
-    return round(_SHRINKAGE * picks / len(split.pretraining) * split.n)
+
+    def size(fold: Split) -> int:
+        goal = CountFailures("one-sided")
+        return len(run(pretrain(fold), fold.certifying, goal, hurried).picks)
+
+    picks = _unless_it_raises(lambda: sum(map(size, split.folds(_FOLDS))))
+    return None if picks is None else round(_SHRINKAGE * picks / count * split.n)
+
+
+def forecast_share_failed(split: Split, pretrain: Pretrain) -> float | None:
+    """Forecast the pretrained model's risk from one split, of a bounded size."""
+    units = split.pretraining_units[:_MOST_REHEARSED]
+    if len(units) < _FEWEST_ROWS:
+        return None
+    inner = replace(split, pretraining_units=units).inner(
+        np.arange(round(0.3 * len(units)))
+    )
+    failed = _unless_it_raises(
+        lambda: pretrain(inner).score(inner.certifying, in_full=False).n_failing
+    )
+    return None if failed is None else failed / inner.n
+
+
+def share_of_own_rows_failed(split: Split, pretrained: Trainee) -> float:
+    """Return how often the pretrained model fails a sample of the pretraining rows."""
+    sample = split.pretraining_units[:_SAMPLE]
+    if len(sample) < _FEWEST_ROWS:
+        return 0.0
+    return pretrained.score(sample, in_full=False).n_failing / len(sample)
+
+
+def _unless_it_raises(count: Callable[[], int]) -> int | None:
+    try:
+        return count()
+    except NEVER_ABSORBED:
+        raise
+    except Exception:  # The shorter list may be too short for the base.
+        return None

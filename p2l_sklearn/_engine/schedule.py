@@ -15,15 +15,25 @@ class Schedule(ABC):
     """R for each round, and when the rounds are spent."""
 
     max_rounds: int | None = None
+    most_picks: int | None = None  # Past this many, the rows are taken to be noisy.
 
     @abstractmethod
-    def size(self, n_picks: int) -> int:
-        """Return the next round's R."""
+    def size(self, n_picks: int, n_unscorable: int = 0) -> int:
+        """Return the next R, given how many of the last picks had no finite loss."""
 
-    def stop_reason(self, n_refits: int) -> str | None:
+    def stop_reason(self, n_refits: int, n_picks: int) -> str | None:
         """Say why no round may follow, if none may."""
-        is_spent = self.max_rounds is not None and n_refits >= self.max_rounds
-        return "max_rounds" if is_spent else None
+        if self.max_rounds is not None and n_refits >= self.max_rounds:
+            return "max_rounds"
+        is_noisy = self.most_picks is not None and n_picks >= self.most_picks
+        return "noisy" if is_noisy else None
+
+    def picks_allowed(self, wanted: int) -> int:
+        """Return how many of these picks fit into the rounds."""
+        n_picks = n_refits = 0
+        while n_picks < wanted and not self.stop_reason(n_refits, n_picks):
+            n_picks, n_refits = n_picks + self.size(n_picks), n_refits + 1
+        return min(n_picks, wanted)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +42,7 @@ class Steady(Schedule):
 
     count: int
 
-    def size(self, n_picks: int) -> int:
+    def size(self, n_picks: int, n_unscorable: int = 0) -> int:
         """Return the fixed R."""
         return self.count
 
@@ -43,10 +53,11 @@ class Growing(Schedule):
 
     least: int
     divisor: int
+    hurries: bool = False  # Whether to double past rows that can't be scored.
 
-    def size(self, n_picks: int) -> int:
+    def size(self, n_picks: int, n_unscorable: int = 0) -> int:
         """Return R, which grows with the picks."""
-        return max(self.least, n_picks // self.divisor)
+        return max(self.least, n_picks // self.divisor, 2 * n_unscorable * self.hurries)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +66,7 @@ class Called(Schedule):
 
     function: Callable[[int], Any]
 
-    def size(self, n_picks: int) -> int:
+    def size(self, n_picks: int, n_unscorable: int = 0) -> int:
         """Return the function's answer, once it is checked."""
         count = self.function(n_picks)
         if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < 1:

@@ -1,6 +1,7 @@
 """What the classifier and the regressor share."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -20,12 +21,23 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from p2l_sklearn._compat import upgrade
-from p2l_sklearn._data.rows import indexable
-from p2l_sklearn._estimators.fitting import solve
-from p2l_sklearn._estimators.inputs import tags_of, weights_to_last_step
-from p2l_sklearn._estimators.problem import Problem, make_problem, make_request
-from p2l_sklearn._estimators.reporting import each_warning_once, progress, warn_about
-from p2l_sklearn._learners.choice import AUTO, Learners
+from p2l_sklearn._data.rows import indexable, n_rows, plain_label
+from p2l_sklearn._errors import CertificateWarning
+from p2l_sklearn._estimators.fit_params import addressed
+from p2l_sklearn._estimators.fitting import Fit, solve
+from p2l_sklearn._estimators.inputs import tags_of
+from p2l_sklearn._estimators.problem import (
+    CONSTANTS,
+    Data,
+    Problem,
+    make_problem,
+    make_request,
+)
+from p2l_sklearn._estimators.relay import each_warning_once
+from p2l_sklearn._estimators.reporting import bias_warning, concerns, progress
+from p2l_sklearn._estimators.unusual import check_unusual_values
+from p2l_sklearn._estimators.witness import take_witness
+from p2l_sklearn._learners.cloning import fresh
 
 
 def forget_fit(estimator: BaseEstimator) -> None:
@@ -40,42 +52,24 @@ class BaseP2L(MetaEstimatorMixin, BaseEstimator):
     _classifies: ClassVar[bool]
     _default_estimator: ClassVar[Callable[[], Any]]
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        decision_threshold: float | None = None,
-        target_risk: float | None = None,
-        delta: float = 0.05,
-        bound: str = "two-sided",
-        loss: str | Callable[[Any, Any, Any], Any] = "auto",
-        pretrain_size: float = 0.5,
-        initial_estimator: Any = None,
-        picks_per_round: str | int | Callable[[int], int] = "auto",
-        max_rounds: int | None = None,
-        warm_start: str | bool = "auto",
-        refit_params: dict[str, Any] | None = None,
-        shuffle: bool = True,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.decision_threshold = decision_threshold
-        self.target_risk = target_risk
-        self.delta = delta
-        self.bound = bound
-        self.loss = loss
-        self.pretrain_size = pretrain_size
-        self.initial_estimator = initial_estimator
-        self.picks_per_round = picks_per_round
-        self.max_rounds = max_rounds
-        self.warm_start = warm_start
-        self.refit_params = refit_params
-        self.shuffle = shuffle
-        self.random_state = random_state
-        self.verbose = verbose
+    # With metadata routing, these two arrive without being asked for.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True, "seen": True}
 
-    def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
+    estimator: Any
+    initial_estimator: Any
+    target_risk: float | None
+    delta: float
+    random_state: int | np.random.RandomState | None
+    verbose: int
+
+    def _set_arguments(self, arguments: Mapping[str, Any]) -> None:
+        """Keep a constructor's arguments as they are, given its ``locals()``."""
+        for name in arguments.keys() - {"self"}:
+            setattr(self, name, arguments[name])
+
+    def fit(
+        self, X: Any, y: Any, *, groups: Any = None, seen: Any = None, **fit_params: Any
+    ) -> Self:
         """Fit the model and certify it.
 
         Parameters
@@ -85,6 +79,14 @@ class BaseP2L(MetaEstimatorMixin, BaseEstimator):
             form that the base estimator takes.
         y : array-like
             The labels or targets.
+        groups : array-like, default=None
+            Each row's group, such as a patient. **Pass it whenever rows are related.**
+            Groups are then split and counted in place of rows, and the certificate
+            is about a random row of a new group.
+        seen : array-like of bool, default=None
+            Marks the rows that were looked at: to explore, to tune, or to fit
+            ``initial_estimator``. They pretrain, and ``pretrain_size`` applies to
+            the rest. The mask must not depend on what the rows hold.
         **fit_params
             For the base estimator's ``fit``. Those with one entry for each row,
             such as ``sample_weight``, are cut to the rows in use. The certified
@@ -94,12 +96,14 @@ class BaseP2L(MetaEstimatorMixin, BaseEstimator):
         -------
         self
         """
-        return self._fit(X, y, fit_params)
+        for message in self._fit(Data(X, y, groups, seen, fit_params)):
+            warnings.warn(message, CertificateWarning, stacklevel=2)
+        return self
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Predict with the certified model."""
         X = self._inputs(X)
-        return np.asarray(self.estimator_.predict(X))
+        return self._score.predict(self.estimator_, X)
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. ``estimator__C`` reaches the default estimator too."""
@@ -116,7 +120,10 @@ class BaseP2L(MetaEstimatorMixin, BaseEstimator):
         return router.add(estimator=self._base, method_mapping=mapping)
 
     def __sklearn_clone__(self) -> Self:
-        twin: Self = super().__sklearn_clone__()
+        try:
+            twin: Self = super().__sklearn_clone__()
+        except RuntimeError:  # The base is one that only ``fresh`` can clone.
+            twin = type(self)(**fresh(self.get_params(deep=False)))
         twin.initial_estimator = deepcopy(self.initial_estimator)  # It stays fitted.
         return twin
 
@@ -139,53 +146,72 @@ class BaseP2L(MetaEstimatorMixin, BaseEstimator):
         return default() if self.estimator is None else self.estimator
 
     def _problem(
-        self,
-        X: Any,
-        y: Any,
-        fit_params: dict[str, Any],
-        learners: Learners = AUTO,
-        **changes: Any,
+        self, data: Data, constants: Mapping[str, Any] = CONSTANTS, **changes: Any
     ) -> Problem:
-        if fit_params and get_config()["enable_metadata_routing"]:
-            routed = process_routing(self, "fit", **fit_params)
-            fit_params = dict(routed["estimator"]["fit"])
-        else:
-            fit_params = weights_to_last_step(fit_params, self._base)
         params = self.get_params(deep=False) | changes
-        data = X, y, fit_params
-        return make_problem(params, self._base, self._classifies, data, learners)
+        data = self._routed(data, constants["splits_groups"])
+        return make_problem(params, self._base, self._classifies, data, constants)
+
+    def _routed(self, data: Data, splits_groups: bool) -> Data:
+        """Return the data with the fit parameters as the base estimator takes them."""
+        params, groups = data.params, data.groups
+        for name, value in params.items():
+            # Groups that are addressed to one step say as much about the rows.
+            is_per_row = name.endswith("__groups") and n_rows(value) == n_rows(data.y)
+            if groups is None and is_per_row and splits_groups:
+                data = data._replace(groups=value)
+        if get_config()["enable_metadata_routing"]:
+            given = params if groups is None else params | {"groups": groups}
+            routed = given and process_routing(self, "fit", **given)["estimator"]["fit"]
+            return data._replace(params=dict(routed))
+        return data._replace(params=addressed(params, groups, self._base))
 
     def _fit(
-        self,
-        X: Any,
-        y: Any,
-        fit_params: dict[str, Any],
-        n_candidates: int = 1,
-        to_beat: float | None = None,
-    ) -> Self:
-        """Fit as one of some candidates, giving up once the bound exceeds to_beat."""
-        problem = self._problem(X, y, fit_params)
-        request = make_request(self.get_params(deep=False), problem.score, n_candidates)
+        self, data: Data, n_candidates: int = 1, to_beat: float | None = None
+    ) -> list[str]:
+        """Fit as one of some candidates, giving up once the bound exceeds to_beat.
+
+        Return what to warn of.
+        """
+        problem, params = self._problem(data), self.get_params(deep=False)
+        request = make_request(params, problem, n_candidates)
+        facts = {
+            "delta": float(self.delta),
+            "n_candidates": n_candidates,
+            "target_class": plain_label(params.get("target_class")),
+        }
+        check_unusual_values(problem)
         forget_fit(self)
-        facts = {"delta": float(self.delta), "n_candidates": n_candidates}
         with each_warning_once(), progress(self.verbose) as show:
             fit = solve(problem, request, facts, show, to_beat)
-        table, history = problem.table, fit.outcome.history
+            self._keep(fit)
+        return concerns(fit)
+
+    def _keep(self, fit: Fit) -> None:
+        problem, trainee = fit.problem, fit.trainee
+        table, model = problem.table, trainee.model()
+        self._witness = take_witness(problem, trainee)
         if len(getattr(table.X, "shape", ())) > 1:
             validate_data(self, table.X, skip_check_array=True)
         self._choices, self._score = fit.choices, problem.score
-        self._columns = fit.trainee.trained_on if table.pairwise else None
-        self.estimator_ = fit.trainee.model()
+        self._columns = trainee.trained_on if table.pairwise else None
+        self._known_rows = np.concatenate(
+            [
+                problem.hashes,
+                problem.inherited[~np.isin(problem.inherited, problem.hashes)],
+            ]
+        )
+        self._bias_warning = bias_warning(fit)
+        self.estimator_ = problem.score.final_model(model, fit.claim.threshold)
         self.pretrain_set_ = problem.split.pretraining.copy()
+        self.certifying_set_ = np.sort(problem.certifying)
         self.compression_set_ = fit.outcome.picks
         self.decision_threshold_ = fit.claim.threshold
-        self.history_ = history
-        self.n_rounds_ = len(history) - 1
+        self.history_ = fit.outcome.history
+        self.n_rounds_ = len(self.history_) - 1
         self._describe_targets(table.y)
         self.risk_bound_ = fit.certificate.risk_bound
         self.certificate_ = fit.certificate
-        warn_about(problem, fit)
-        return self
 
     def _describe_targets(self, y: NDArray[Any]) -> None:
         """Set the attributes that only arrange the output."""

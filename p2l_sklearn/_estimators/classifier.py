@@ -1,5 +1,6 @@
 """Pick-to-Learn around a classifier."""
 
+import warnings
 from collections.abc import Callable
 from itertools import combinations
 from typing import Any
@@ -34,9 +35,10 @@ class NoSetsError(AttributeError, ValueError):
 
 def _has_sets(self: BaseP2L) -> bool:
     certificate = getattr(self, "certificate_", None)
-    if certificate.region != "set" if certificate else self.target_risk is None:
+    is_asked = self.target_risk is not None and vars(self)["target_class"] is None
+    if not (certificate.region == "set" if certificate else is_asked):
         raise NoSetsError(
-            "predict_set is certified only with a target. "
+            "predict_set is certified only with a target for all classes. "
             "Fit with target_risk set, such as target_risk=0.1."
         )
     return True
@@ -63,13 +65,16 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
         row's own, from ``decision_function`` or else ``predict_proba``. A callable
         ``(estimator, X, y)`` returns a loss for each row, **from that row alone**.
     $parameters
+    target_class : label, default=None
+        With ``target_risk``: move the cut-off of ``predict`` so that at most that
+        share of this class is missed. ``risk_bound_`` is then about this class alone.
 
     Attributes
     ----------
     classes_ : ndarray
         The labels, in the order of the output columns.
     decision_threshold_ : float or None
-        The threshold in force.
+        The threshold in force. With ``target_class``, the cut-off on its loss.
     $attributes
 
     Examples
@@ -89,11 +94,39 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
     _classifies = True
     _default_estimator = SVC
 
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        decision_threshold: float | None = None,
+        target_risk: float | None = None,
+        delta: float = 0.05,
+        bound: str = "two-sided",
+        loss: str | Callable[[Any, Any, Any], Any] = "auto",
+        pretrain_size: float = 0.5,
+        initial_estimator: Any = None,
+        picks_per_round: str | int | Callable[[int], int] = "auto",
+        max_rounds: int | None = None,
+        warm_start: str | bool = "auto",
+        refit_params: dict[str, Any] | None = None,
+        shuffle: bool = True,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        pick_budget: str | int | None = None,
+        reweight: str | bool = "auto",
+        loss_name: str | None = None,
+        target_class: Any = None,
+    ) -> None:
+        self._set_arguments(locals())
+
     @available_if(_model_has("predict_proba"))
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """Return a probability for each of ``classes_``. These are not certified."""
         X = self._inputs(X)
         probabilities = np.asarray(self.estimator_.predict_proba(X))
+        for message in self._bias_warning[:]:
+            self._bias_warning.clear()
+            warnings.warn(message, stacklevel=2)
         known = self._known_columns()
         if len(known) == 1:  # Some models give two columns for one class.
             probabilities = np.ones((len(probabilities), 1))

@@ -11,17 +11,17 @@ _PARAMETERS = """delta : float, default=0.05
     bound : {"two-sided", "one-sided", "focused"}, default="two-sided"
         The table that turns the number of picks into a bound. ``"focused"`` is
         usually the tightest, and rehearses the fit on the pretraining rows first.
-        Unused with a target.
+        Unused with a target or a budget.
     pretrain_size : float or int, default=0.5
-        The share or number of rows that the first model is fitted on. The others
-        certify. With 0 and no ``initial_estimator``, the first model is a constant.
+        The share or number of rows, or groups, that the first model is fitted on.
+        The others certify. With 0 and no ``initial_estimator``, it is a constant.
     initial_estimator : fitted estimator, default=None
         The first model. It stays fitted through ``clone`` and is never changed.
-        **It must not have seen any of the rows passed to** ``fit``.
+        **Any row of X that it has seen must be marked with** ``fit(..., seen=mask)``.
     picks_per_round : "auto", int or callable, default="auto"
         How many rows are picked before each refit, or a function of the number
-        picked so far. ``"auto"`` is a tenth of that number, and at least one for
-        every 500 pretraining rows.
+        picked so far. ``"auto"`` starts small and grows with that number. Where many
+        rows are hard it makes a few large rounds, and stops before refits do harm.
     max_rounds : int, default=None
         The most refits after pretraining. Rows that still fail then count as picks.
     warm_start : "auto" or bool, default="auto"
@@ -39,7 +39,18 @@ _PARAMETERS = """delta : float, default=0.05
         **Trying several seeds and keeping the best voids the certificate**; use
         :class:`P2LSearch`.
     verbose : int, default=0
-        Show a progress bar if positive."""
+        Show a progress bar if positive.
+    pick_budget : int or "auto", default=None
+        Refit on exactly this many picks, then count the rows that fail. It takes a
+        few fits, and gives a tighter bound than any ``bound``, which is then unused.
+        0 is the hold-out method. ``"auto"`` chooses from a rehearsal on the
+        pretraining rows. With a target, it is the most picks that are refitted on.
+    reweight : "auto" or bool, default="auto"
+        Weigh up the easy pretraining rows to stand in for the unpicked ones, which
+        keeps probabilities unbiased. ``"auto"`` does so for classifiers that have
+        ``predict_proba`` and can be weighted. True insists.
+    loss_name : str, default=None
+        What the certificate calls a ``loss`` of your own."""
 
 _ATTRIBUTES = """risk_bound_ : float
         Bounds the chance that ``predict`` fails on a new row. 1.0 where that is
@@ -50,6 +61,8 @@ _ATTRIBUTES = """risk_bound_ : float
         The picks' positions in X, in pick order, those without a refit included.
     pretrain_set_ : ndarray of int
         The pretraining rows' positions in X.
+    certifying_set_ : ndarray of int
+        The certifying rows' positions in X: with groups, the row scored for each.
     estimator_ : estimator
         The certified model.
     n_rounds_ : int

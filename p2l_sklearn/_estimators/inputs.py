@@ -1,6 +1,5 @@
-"""Checking X, y and the fit parameters before any training."""
+"""Checking X and y before any training."""
 
-import warnings
 from numbers import Number
 from typing import Any
 
@@ -8,15 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, assert_all_finite, column_or_1d, get_tags
 
 from p2l_sklearn._data.outputs import final_step
-from p2l_sklearn._data.rows import indexable, library, n_rows
-from p2l_sklearn._errors import CertificateWarning
+from p2l_sklearn._data.rows import indexable, is_missing, library, n_rows
 from p2l_sklearn._learners.parts import is_net, parts
 
-_VALIDATION_DATA = ("eval_set", "eval_X", "X_val", "validation_data")
+_BUNDLES = {
+    "catboost": "Pool",
+    "xgboost": "DMatrix",
+    "lightgbm": "Dataset",
+    "torch": "Dataset",
+}
 
 
 def tags_of(estimator: Any) -> Tags:
@@ -53,19 +55,23 @@ def check_y(y: Any, base: Any, classifies: bool) -> NDArray[Any]:
     return values
 
 
-def check_X(X: Any, n_targets: int, base: Any) -> Any:
+def check_X(X: Any, base: Any) -> Any:
     """Return X in the form given, or the nearest one whose rows can be taken."""
+    if any(
+        _BUNDLES.get(kind.__module__.partition(".")[0]) == kind.__name__
+        for kind in type(X).__mro__
+    ):
+        raise ValueError(
+            f"X is a {type(X).__name__}, which holds its rows and labels together, so "
+            "they can't be split. Pass the features as X and the labels as y. Name "
+            "categorical columns on the estimator, and give a net its dataset class."
+        )
     X, tags = indexable(X), tags_of(base)
     count = n_rows(X)
     if count is None:
         raise ValueError(
             f"X is a {type(X).__name__} with no rows to count. Pass an array, a "
             "DataFrame, a sparse matrix, a list, or a dict of equally long arrays."
-        )
-    if count != n_targets:
-        raise ValueError(
-            f"X and y have inconsistent numbers of samples: {count} and {n_targets}. "
-            "Pass one target for each row."
         )
     if tags.input_tags.pairwise:
         X = X if sparse.issparse(X) else np.asarray(X)
@@ -77,54 +83,6 @@ def check_X(X: Any, n_targets: int, base: Any) -> Any:
     if _needs_finite_numbers(base, tags):
         _check_finite(X, type(base).__name__)
     return X
-
-
-def check_fit_params(params: dict[str, Any], X: Any, count: int) -> dict[str, Any]:
-    """Return the fit parameters, in forms whose rows can be taken."""
-    checked = {}
-    for name, value in params.items():
-        if name.endswith(_VALIDATION_DATA):
-            _check_validation_data(name, value, X)
-        is_array = hasattr(value, "__array__") or sparse.issparse(value)
-        checked[name] = indexable(value) if is_array else value
-        if name.endswith("sample_weight") and n_rows(checked[name]) not in (
-            None,
-            count,
-        ):
-            raise ValueError(
-                f"{name} has {n_rows(checked[name])} entries for {count} rows. "
-                "Pass one weight for each row."
-            )
-    return checked
-
-
-def weights_to_last_step(params: dict[str, Any], base: Any) -> dict[str, Any]:
-    """Address a plain ``sample_weight`` to a Pipeline's last step."""
-    prefix = ""
-    while isinstance(base, Pipeline):
-        step, base = base.steps[-1]
-        prefix += f"{step}__"
-    return {
-        prefix * (name == "sample_weight") + name: value
-        for name, value in params.items()
-    }
-
-
-def _check_validation_data(name: str, value: Any, X: Any) -> None:
-    remedy = "Pass other rows, or let the estimator split its own training list."
-    for part in parts(value):
-        are_arrays = isinstance(part, np.ndarray) and isinstance(X, np.ndarray)
-        if part is X or (are_arrays and np.shares_memory(part, X)):
-            raise ValueError(
-                f"{name} holds rows of X, so certifying rows would steer every refit "
-                f"and void the certificate. {remedy}"
-            )
-    warnings.warn(
-        f"{name} reaches every refit whole. The certificate holds only if none of its "
-        "rows is in X.",
-        CertificateWarning,
-        stacklevel=2,
-    )
 
 
 def _labels(y: NDArray[Any]) -> NDArray[Any]:
@@ -147,7 +105,7 @@ def _labels(y: NDArray[Any]) -> NDArray[Any]:
 def _check_complete(y: NDArray[Any]) -> None:
     missing: NDArray[np.bool_]
     if y.dtype == object:
-        missing = np.array([_is_missing(value) for value in y.flat]).reshape(y.shape)
+        missing = np.array([is_missing(value) for value in y.flat]).reshape(y.shape)
     else:
         missing = ~np.isfinite(y) if y.dtype.kind in "fmM" else np.zeros(0, dtype=bool)
     if missing.any():
@@ -155,12 +113,6 @@ def _check_complete(y: NDArray[Any]) -> None:
             f"Input y contains NaN, infinity or a missing value ({missing.sum()} in "
             f"all, the first in row {np.argwhere(missing)[0, 0]}). Drop those rows."
         )
-
-
-def _is_missing(value: Any) -> bool:
-    if isinstance(value, float | np.floating):
-        return not np.isfinite(value)
-    return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
 def _needs_finite_numbers(base: Any, tags: Tags) -> bool:
@@ -176,6 +128,11 @@ def _check_finite(X: Any, name: str) -> None:
     if library(X) in ("pandas", "polars"):
         X = np.asarray(X)
     if isinstance(X, np.ndarray) and X.dtype == object:
+        if any(type(value).__name__ == "NAType" for value in X.flat):
+            raise ValueError(
+                f"Input X contains pd.NA, and {name} takes no missing values. Put an "
+                "imputer inside the estimator, or drop those rows."
+            )
         X = X.astype(float)
     if isinstance(X, np.ndarray) or sparse.issparse(X):
         assert_all_finite(X, estimator_name=name, input_name="X")

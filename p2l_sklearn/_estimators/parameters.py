@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
@@ -13,8 +14,8 @@ from p2l_sklearn._learners.parts import is_net, parts
 from p2l_sklearn._scores.choice import CLASS_LOSSES, ERROR_LOSSES
 
 
-def check_parameters(params: dict[str, Any], base: Any, classifies: bool) -> None:
-    """Raise an error that names the first wrong parameter and its remedy."""
+def check_parameters(params: dict[str, Any], base: Any, classifies: bool) -> list[str]:
+    """Raise an error that names the first wrong parameter. Return any caveats."""
     check_settings(params)
     if isinstance(base, FrozenEstimator):
         raise ValueError(
@@ -26,10 +27,38 @@ def check_parameters(params: dict[str, Any], base: Any, classifies: bool) -> Non
     _check_loss(params["loss"], params["decision_threshold"], base, classifies)
     if params["initial_estimator"] is not None:
         _check_initial(params["initial_estimator"], classifies)
-    for net in filter(is_net, parts(base)):
-        from p2l_sklearn._learners.nets.settings import check_starting_weights
+    _check_combination(params)
+    scale, caveats = params.get("scale_estimator"), []
+    if scale is not None:
+        _check_model("scale_estimator", scale, ("fit", "predict", "get_params"), False)
+    for net in filter(is_net, parts([base, scale, params["refit_params"]])):
+        from p2l_sklearn._learners.nets.outside import check_starting_weights
 
-        check_starting_weights(net)
+        caveats += check_starting_weights(net)
+    return list(dict.fromkeys(caveats))
+
+
+def _check_combination(params: dict[str, Any]) -> None:
+    label, loss = params.get("target_class"), params["loss"]
+    if label is not None and np.ndim(label):
+        raise ValueError(f"target_class={label!r} is not valid. Name one label.")
+    if label is not None and params["target_risk"] is None:
+        raise ValueError(
+            "target_class needs a target_risk: the share of that class that may be "
+            "missed, such as 0.05."
+        )
+    if label is not None and params["decision_threshold"] is not None:
+        raise ValueError(
+            "target_class finds its own cut-off. Leave decision_threshold at None."
+        )
+    is_absolute = is_among(loss, "auto", "absolute_error")
+    if params.get("scale_estimator") is not None and not is_absolute:
+        raise ValueError(
+            f"scale_estimator scales the absolute error, and can't go with "
+            f"loss={loss!r}. Use one of the two."
+        )
+    if params["loss_name"] is not None and not callable(loss):
+        raise ValueError("loss_name names a loss of your own. Pass one as loss.")
 
 
 def _check_model(
@@ -69,7 +98,7 @@ def _check_loss(loss: Any, threshold: Any, base: Any, classifies: bool) -> None:
             f"loss='cross_entropy' needs predict_proba, which {type(base).__name__} "
             "lacks. Use loss='margin'."
         )
-    is_signed = classifies and loss != "cross_entropy"
+    is_signed = loss != "cross_entropy" if classifies else loss == "quantile"
     if threshold is not None and threshold < 0 and not is_signed:
         raise ValueError(
             f"decision_threshold={threshold!r} would fail every row, as this loss is "

@@ -1,5 +1,6 @@
 """Pick-to-Learn around a regressor."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,10 +31,15 @@ class P2LRegressor(RegressorMixin, BaseP2L):
         Certify this risk, fixed in advance, at the exact binomial level. It is 0.1
         if there is no threshold either. With a threshold, a miss warns and sets
         ``risk_bound_`` to 1.0. ``predict_interval`` is certified either way.
-    loss : {"auto", "absolute_error"} or callable, default="auto"
-        The absolute error, the largest over the outputs. A callable
+    loss : {"auto", "absolute_error", "quantile"} or callable, default="auto"
+        The absolute error, the largest over the outputs. ``"quantile"`` takes an
+        estimator that predicts a lower and an upper column, measures how far the
+        target lies outside them, and makes ``predict`` their midpoint. A callable
         ``(estimator, X, y)`` returns a loss for each row, **from that row alone**.
     $parameters
+    scale_estimator : regressor, default=None
+        Is fitted to the pretraining rows' out-of-fold absolute errors. The loss is
+        then the error over its prediction, so that intervals follow the noise.
 
     Attributes
     ----------
@@ -56,8 +62,33 @@ class P2LRegressor(RegressorMixin, BaseP2L):
     _classifies = False
     _default_estimator = SVR
 
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        decision_threshold: float | None = None,
+        target_risk: float | None = None,
+        delta: float = 0.05,
+        bound: str = "two-sided",
+        loss: str | Callable[[Any, Any, Any], Any] = "auto",
+        pretrain_size: float = 0.5,
+        initial_estimator: Any = None,
+        picks_per_round: str | int | Callable[[int], int] = "auto",
+        max_rounds: int | None = None,
+        warm_start: str | bool = "auto",
+        refit_params: dict[str, Any] | None = None,
+        shuffle: bool = True,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        pick_budget: str | int | None = None,
+        reweight: str | bool = "auto",
+        loss_name: str | None = None,
+        scale_estimator: Any = None,
+    ) -> None:
+        self._set_arguments(locals())
+
     def predict_interval(self, X: Any) -> tuple[Floats, Floats]:
-        """Return a band around the predictions. Needs the built-in loss.
+        """Return a band around the predictions. Needs a built-in loss.
 
         Parameters
         ----------
@@ -68,8 +99,10 @@ class P2LRegressor(RegressorMixin, BaseP2L):
         -------
         lower, upper : ndarray
             The truth lies outside, in any output, with probability at most
-            ``certificate_.miscoverage_bound``. The ends are included. The
-            half-width is ``certificate_.region_threshold``.
+            ``certificate_.miscoverage_bound``. The ends are included. With
+            the plain absolute error, the half-width is
+            ``certificate_.region_threshold``. With ``loss="quantile"``, lower can
+            exceed upper, and the interval is then empty.
         """
         X = self._inputs(X)
         if not isinstance(self._score, AbsoluteError):

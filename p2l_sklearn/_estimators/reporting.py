@@ -1,13 +1,10 @@
-"""What a fit tells the user: progress, the base's warnings, and its own."""
+"""What a fit tells the user: its progress, and what to warn of."""
 
 import math
-import re
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from p2l_sklearn._engine.loop import Round
-from p2l_sklearn._errors import CertificateWarning
 from p2l_sklearn._estimators.fitting import Fit
 from p2l_sklearn._estimators.problem import Problem
 from p2l_sklearn._learners.refitter import Refitter
@@ -17,6 +14,7 @@ from p2l_sklearn._record.record import REGIONS
 from p2l_sklearn._record.wording import rounded_up
 
 _VACUOUS = 0.9
+_BIASING_SHARE = 0.01
 
 
 @contextmanager
@@ -47,34 +45,44 @@ def progress(verbose: int) -> Iterator[Callable[[Round], None]]:
         )
 
 
-@contextmanager
-def each_warning_once() -> Iterator[None]:
-    """Hold back the warnings that pass the user's filters, then show one of each."""
-    caught: list[warnings.WarningMessage] = []
-    try:
-        with warnings.catch_warnings(record=True) as caught:
-            yield
-    finally:
-        seen = set()
-        for item in caught:
-            # Counts and losses in the text differ from round to round.
-            key = item.category, re.sub(r"[-+.\d]+(e[-+]\d+)?", "", str(item.message))
-            if key not in seen:
-                seen.add(key)
-                warnings.showwarning(
-                    item.message, item.category, item.filename, item.lineno
-                )
-
-
-def warn_about(problem: Problem, fit: Fit) -> None:
-    """Warn where the fit certifies less than the user will expect."""
-    for message in (
+def concerns(fit: Fit) -> list[str]:
+    """Say where the fit certifies less than the user will expect."""
+    problem, history = fit.problem, fit.outcome.history
+    messages = [
         _refit_errors(fit.trainee.refitter),
-        _forgotten_start(problem, fit.outcome.history),
-        _shortfall(problem, fit.outcome.history, fit.certificate),
-    ):
-        if message:
-            warnings.warn(message, CertificateWarning, stacklevel=4)
+        _scoring_errors(fit.trainee.scorer.first_error, history),
+        _forgotten_start(problem, history),
+        _shortfall(problem, history, fit.certificate),
+    ]
+    return [*problem.caveats, *filter(None, messages)]
+
+
+def bias_warning(fit: Fit) -> list[str]:
+    """Return what ``predict_proba`` should say the first time, if anything."""
+    trained_on, problem = fit.trainee.trained_on, fit.problem
+    share = 1 - len(problem.split.pretraining) / max(1, len(trained_on))
+    is_weighted = problem.reweights and len(problem.split.pretraining) > 0
+    if is_weighted or share < _BIASING_SHARE:
+        return []
+    return [
+        f"These probabilities are biased: {share:.0%} of the model's training rows "
+        "were picked for being hard, and no stand-in weights made up for that. A rare "
+        "class can come out 1.5 times too likely. The certificate is not affected. Use "
+        "pretraining rows with an estimator that takes sample_weight and "
+        "reweight='auto', or pick_budget=0."
+    ]
+
+
+def _scoring_errors(error: Exception | None, history: list[Round]) -> str | None:
+    count = sum(entry.losses.count(math.inf) for entry in history)
+    if error is None or not count:
+        return None
+    return (
+        f"Some rows raised when scored, and up to {count} were picked for it. The "
+        "certificate holds, but is looser, and predict will raise on such rows. For "
+        "unknown categories, give the encoder handle_unknown='ignore'. The first "
+        f"error was {type(error).__name__}: {error}"
+    )
 
 
 def _refit_errors(refitter: Refitter) -> str | None:
@@ -115,10 +123,12 @@ def _shortfall(
     if certificate.risk_bound < (_VACUOUS if target is None else 1):
         return None
     if target is not None and certificate.stop_reason == "too_few_rows":
+        of_class = " of target_class" * (certificate.target_class is not None)
         level = share_of(certificate.delta, certificate.n_candidates)
         return (
             f"Nothing is certified: target_risk={target} needs at least "
-            f"{rows_needed(target, level)} certifying rows at this "
+            f"{rows_needed(target, level):.9g} certifying {certificate.unit}s"
+            f"{of_class} at this "
             f"confidence, and there are {certificate.n_samples}. Pass more rows, "
             "lower pretrain_size, or raise target_risk or delta."
         )
@@ -126,7 +136,7 @@ def _shortfall(
     if problem.score.threshold is not None:
         remedies.append("a larger decision_threshold")
     remedies.append(
-        "max_rounds for noisy data" if target is None else "a larger target_risk"
+        "pick_budget for noisy data" if target is None else "a larger target_risk"
     )
     return (
         f"{_outcome(certificate)} {_unscored(history)}Try {', '.join(remedies[:-1])} "

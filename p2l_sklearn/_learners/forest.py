@@ -24,9 +24,9 @@ class ForestLearner(Learner):
     kind = "forest"
     is_set_by_first_list = True
 
-    def __init__(self, score: Score, renewed: float) -> None:
+    def __init__(self, score: Score, renewed: float, per_growth: float = 0) -> None:
         super().__init__(score)
-        self._renewed = renewed
+        self._renewed, self._per_growth = renewed, per_growth
 
     @staticmethod
     def suits(estimator: Any) -> bool:
@@ -36,11 +36,13 @@ class ForestLearner(Learner):
 
     def start(self, estimator: Any, data: TrainingList) -> None:
         """Grow every tree."""
-        self.model = data.fit(clone(estimator))
+        self.model, self._size = data.fit(clone(estimator)), len(data)
 
     def resume(self, estimator: Any, data: TrainingList) -> bool:
         """Replace some trees, unless a class is new."""
-        count = math.ceil(self._renewed * estimator.n_estimators)
+        # A large round needs more trees to carry its picks.
+        share = max(self._renewed, self._per_growth * (len(data) / self._size - 1))
+        count = math.ceil(min(share, 1) * estimator.n_estimators)
         fresh = clone(estimator)
         seed = int(check_random_state(fresh.random_state).randint(2**31))
         fresh.set_params(n_estimators=count, random_state=derive(seed, len(data)))
@@ -48,5 +50,5 @@ class ForestLearner(Learner):
             return False
         model = copy(self.model)
         model.estimators_ = self.model.estimators_[count:] + fresh.estimators_
-        self.model = model
+        self.model, self._size = model, len(data)
         return True

@@ -12,7 +12,7 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import SVC, SVR
-from sklearn.utils import check_array, compute_class_weight
+from sklearn.utils import check_array
 
 from p2l_sklearn._data.growing import Converted
 from p2l_sklearn._data.outputs import Outputs, closest_contest, is_one_vs_one
@@ -65,7 +65,9 @@ class KernelLearner(Learner):
     def finish(self) -> Any:
         """Fit the ordinary estimator, on the rows that shape the solution."""
         data, kept = self._data, self._kept
-        return clone(self._machine).fit(take(data.X, kept), data.y[kept])
+        return clone(self._machine).fit(
+            take(data.X, kept), data.y[kept], self._costs[kept]
+        )
 
     def prepare(self, X: Any, share: float) -> kernel_cache.Columns:
         """Give the rows their share of the cache of kernel values."""
@@ -83,12 +85,14 @@ class KernelLearner(Learner):
         machine = copy(estimator)  # Unfitted, and never changed in place by a fit.
         machine.gamma = self._gamma
         classes = np.unique(y) if self.score.classifies else y[:0]
+        costs = np.ones(len(y))
         if getattr(machine, "class_weight", None) == "balanced":
-            balance = compute_class_weight("balanced", classes=classes, y=y)
-            machine.set_params(class_weight=dict(zip(classes, balance, strict=True)))
+            # Over the whole list, whichever rows are solved on.
+            _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+            machine.class_weight, costs = None, len(y) / (len(counts) * counts[codes])
         self._gram.extend(X)
         while True:
-            weights, intercepts = self._fit_on(machine, X, y, working)
+            weights, intercepts = self._fit_on(machine, X, y, costs, working)
             values = self._gram.times(weights) + intercepts
             slack, margin = _slack(machine, values, y, classes)
             near = slack > -_NEAR_MARGIN * margin - machine.tol
@@ -98,18 +102,19 @@ class KernelLearner(Learner):
         kept = np.flatnonzero(near | weights.any(axis=1))
         self._kept = kept if weights.any() else working
         self._machine, self._data, self._training = machine, data, X
+        self._costs = costs
         self._classes, self._weights, self._intercepts = classes, weights, intercepts
 
     def _fit_on(
-        self, machine: Any, X: Any, y: NDArray[Any], working: Positions
+        self, machine: Any, X: Any, y: NDArray[Any], costs: Floats, working: Positions
     ) -> tuple[Floats, Floats]:
         """Return weights over the whole list, and intercepts, for each contest."""
         solver, gram = copy(machine), self._gram.among(working)
         if gram is None:
-            solver.fit(X[working], y[working])
+            solver.fit(X[working], y[working], costs[working])
         else:
             solver.kernel = "precomputed"
-            solver.fit(gram, y[working])
+            solver.fit(gram, y[working], costs[working])
         dual = solver.dual_coef_
         dual = dual.toarray() if sparse.issparse(dual) else dual
         weights = np.zeros((len(y), len(solver.intercept_)))

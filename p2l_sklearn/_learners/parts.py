@@ -2,14 +2,24 @@
 
 import sys
 from collections.abc import Iterator
-from functools import partial
-from inspect import isroutine
 from typing import Any
 
+import numpy as np
+from sklearn.compose import make_column_selector
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import SVC
 
+from p2l_sklearn._data.outputs import final_step
 from p2l_sklearn._data.rows import library
 
+_FINITE = (
+    SVC,
+    KNeighborsClassifier,
+    RandomForestClassifier,
+    HistGradientBoostingClassifier,
+)
 _WELL_BEHAVED = {"sklearn", "xgboost", "lightgbm"}
 
 
@@ -33,10 +43,17 @@ def _is_own_code(part: Any) -> bool:
     if isinstance(part, FrozenEstimator):
         return has_own_code(part.estimator)
     if not hasattr(part, "fit"):
-        return isroutine(part) or isinstance(part, partial)
+        is_stock = isinstance(part, np.ufunc | make_column_selector)
+        return callable(part) and not is_stock
     # TargetEncoder's random_state is "deprecated", and it shuffles with the global one.
     is_unseedable = isinstance(getattr(part, "random_state", None), str)
     return is_unseedable or library(part) not in _WELL_BEHAVED
+
+
+def has_finite_scores(estimator: Any) -> bool:
+    """Tell whether a classifier's scores are never NaN, and cost a second pass."""
+    last = final_step(estimator)
+    return type(last) in _FINITE or library(last) in ("xgboost", "lightgbm", "catboost")
 
 
 def is_net(thing: object) -> bool:

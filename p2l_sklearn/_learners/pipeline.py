@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from sklearn import get_config
-from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object, process_routing
 
@@ -16,6 +15,7 @@ from p2l_sklearn._data.rows import indexable
 from p2l_sklearn._data.table import TrainingList
 from p2l_sklearn._errors import NEVER_ABSORBED
 from p2l_sklearn._learners.base import Learner
+from p2l_sklearn._learners.cloning import fresh
 from p2l_sklearn._scores.base import Score
 
 Params = dict[str, Any]
@@ -35,7 +35,7 @@ class PipelineLearner(Learner):
 
     def start(self, estimator: Any, data: TrainingList) -> None:
         """Fit the earlier steps on this list, then the last step."""
-        head, params = _head(clone(estimator)), _head_params(estimator, data.params)
+        head, params = _head(fresh(estimator)), _head_params(estimator, data.params)
         # Not fit and then transform: a TargetEncoder cross-fits its training rows.
         Z = head.fit_transform(protected(head, data.X), data.y, **params)
         self._keep(estimator, head)

@@ -1,18 +1,22 @@
 """The seeded, unfitted copy of the user's estimator from which every fit starts."""
 
+from copy import deepcopy
 from typing import Any
 
-from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 
+from p2l_sklearn._learners.cloning import fresh
 from p2l_sklearn._learners.parts import is_net, parts
 from p2l_sklearn._learners.seeding import derive
 
 
-def make_template(estimator: Any, seed: int, changes: dict[str, Any]) -> Any:
+def make_template(
+    estimator: Any, seed: int, changes: dict[str, Any] | None = None
+) -> Any:
     """Clone an estimator with these parameter changes, and ready it for the loop."""
-    template = clone(estimator)
+    template = fresh(estimator)
     if changes:
-        template.set_params(**clone(changes, safe=False))
+        template.set_params(**fresh(changes))
     shared = {id(part) for part in parts(estimator)}  # A clone may keep the user's.
     owned = [part for part in parts(template) if id(part) not in shared]
     for index, part in enumerate(owned):
@@ -22,7 +26,9 @@ def make_template(estimator: Any, seed: int, changes: dict[str, Any]) -> Any:
             ready_for_loop(part)
         else:
             _ready(part, derive(seed, index))
-    return template
+    # A clone shares its frozen steps with the user, who may fit them again later.
+    is_frozen = any(isinstance(part, FrozenEstimator) for part in parts(template))
+    return deepcopy(template) if is_frozen else template
 
 
 def _ready(part: Any, seed: int) -> None:

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 from sklearn import linear_model
-from sklearn.base import clone
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-from p2l_sklearn._data.outputs import Outputs
+from p2l_sklearn._data.outputs import Outputs, from_scores
 from p2l_sklearn._data.table import TrainingList
 from p2l_sklearn._learners.base import Learner
+from p2l_sklearn._learners.cloning import fresh
+from p2l_sklearn._scores.base import Score
 from p2l_sklearn._scores.classes import Margin
 
 # A list, because forests and boosters have the parameter too and ignore new rows.
@@ -34,6 +35,10 @@ class WarmLearner(Learner):
     kind = "warm"
     _size = 0  # The length of the list that was last fitted.
 
+    def __init__(self, score: Score, restarts_mlp_at: int | None = None) -> None:
+        super().__init__(score)
+        self._restarts_mlp_at = restarts_mlp_at or np.inf
+
     @staticmethod
     def suits(estimator: Any) -> bool:
         """Tell whether ``warm_start=True`` makes this estimator learn a longer list."""
@@ -45,7 +50,7 @@ class WarmLearner(Learner):
 
     def start(self, estimator: Any, data: TrainingList) -> None:
         """Fit a clone."""
-        self.model, self._size = data.fit(clone(estimator)), len(data)
+        self.model, self._size = data.fit(fresh(estimator)), len(data)
 
     def adopt(self, estimator: Any, initial: Any, data: TrainingList) -> bool:
         """Continue a model of the same class."""
@@ -53,7 +58,10 @@ class WarmLearner(Learner):
         return type(initial) is type(estimator)
 
     def resume(self, estimator: Any, data: TrainingList) -> bool:
-        """Refit from the last weights, unless the set of classes has changed."""
+        """Refit from the last weights, unless a cold start is needed or better."""
+        is_large = 0 < self._size <= len(data) - self._restarts_mlp_at
+        if is_large and isinstance(self.model, _MLP):
+            return False  # Further epochs on many hard rows would learn them by heart.
         if self.score.classifies:
             known = self.model.classes_
             labels = np.unique(data.y[self._size :])
@@ -62,7 +70,7 @@ class WarmLearner(Learner):
                 not self._size and len(labels) < len(known)
             ):
                 return False
-        params = {**clone(estimator).get_params(deep=False), "warm_start": True}
+        params = {**fresh(estimator).get_params(deep=False), "warm_start": True}
         model = deepcopy(self.model).set_params(**params)
         if isinstance(model, _MLP) and hasattr(model, "best_loss_"):
             # The last list's best score would stop the training after one epoch.
@@ -74,6 +82,4 @@ class WarmLearner(Learner):
         """Read a linear classifier's predictions off its scores, to save a pass."""
         if not (isinstance(self.model, _LINEAR) and isinstance(self.score, Margin)):
             return super().outputs(prepared)
-        scores = np.asarray(self.model.decision_function(prepared), dtype=float)
-        best = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).view(np.int8)
-        return Outputs(self.model.classes_.take(best), self.model.classes_, scores)
+        return from_scores(self.model.decision_function(prepared), self.model.classes_)

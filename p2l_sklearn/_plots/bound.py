@@ -74,6 +74,7 @@ class BoundDisplay(Display):
             )
         k, n = certificate.compression_size, certificate.n_samples
         sizes = sorted({k, *_spread(min(n, 3 * k + 20))})
+        sizes = [size for size in sizes if size >= (certificate.pick_budget or 0)]
         curve = [replace(certificate, compression_size=j).risk_bound for j in sizes]
         label = f"{certificate.bound.capitalize()} bound, δ = {certificate.delta:g}"
         point = k, certificate.risk_bound

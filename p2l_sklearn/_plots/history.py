@@ -38,7 +38,7 @@ class HistoryDisplay(Display):
         """Plot the history of anything that :func:`get_certificate` takes."""
         model = unwrap(estimator).estimator
         # While a regressor seeks its threshold, there is no failing to count.
-        has_threshold = model._classifies or model._score.threshold is not None
+        has_threshold = not model._score.finds_threshold
         return cls(model.history_, show_failing=has_threshold).plot(ax=ax)
 
     def plot(self, ax: Any = None) -> Self:

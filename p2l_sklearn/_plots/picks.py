@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from p2l_sklearn._data.outputs import columns_of
 from p2l_sklearn._data.rows import library
-from p2l_sklearn._plots.base import Display
+from p2l_sklearn._plots.base import Display, literal
 from p2l_sklearn._selection.unwrap import unwrap
 
 Array = NDArray[Any]
@@ -76,7 +76,7 @@ class PicksDisplay(Display):
         """Plot a fitted model with the rows that it was fitted on, in their order."""
         model = unwrap(estimator).estimator
         points, y = np.asarray(X, dtype=float), np.asarray(y).ravel()
-        count = len(model.pretrain_set_) + model.certificate_.n_samples
+        count = model._choices["n_rows"]
         shape = (count, 2 if model._classifies else 1)
         if points.shape != shape or len(y) != count:
             raise ValueError(
@@ -90,6 +90,7 @@ class PicksDisplay(Display):
         classes = getattr(model, "classes_", None)
         if classes is not None:
             y, response = columns_of(y, classes), columns_of(response, classes)
+        certificate = model.certificate_
         names = [str(name) for name in getattr(X, "columns", ["x₁", "x₂"])]
         return cls(
             X=points,
@@ -98,7 +99,9 @@ class PicksDisplay(Display):
             grid=grid,
             response=response,
             classes=classes,
-            half_width=model.certificate_.region_threshold if classes is None else None,
+            half_width=certificate.region_threshold
+            if certificate.region == "interval"
+            else None,
             names=names if classes is not None else [names[0], "y"],
         ).plot(ax=ax)
 
@@ -114,7 +117,7 @@ class PicksDisplay(Display):
         ring = {"s": 70, "facecolors": "none", "edgecolors": "black", "zorder": 3}
         ax.scatter(*points[self.picks].T, label=f"{len(self.picks)} picks", **ring)
         if self.names:
-            ax.set(xlabel=_literal(self.names[0]), ylabel=_literal(self.names[1]))
+            ax.set(xlabel=literal(self.names[0]), ylabel=literal(self.names[1]))
         ax.legend()
         return self
 
@@ -134,7 +137,7 @@ class PicksDisplay(Display):
             if 0 < inside.mean() < 1:
                 ax.contour(*self.grid, inside, [0.5], colors="dimgrey", linewidths=0.8)
             members = self.X[self.y == code]
-            ax.scatter(*members.T, s=8, color=colour, label=_literal(f"Class {label}"))
+            ax.scatter(*members.T, s=8, color=colour, label=literal(f"Class {label}"))
 
 
 def _padded_range(values: Array, count: int) -> Array:
@@ -150,8 +153,3 @@ def _like(X: Any, values: Array) -> Any:
     return sys.modules[library(X)].DataFrame(
         dict(zip(X.columns, values.T, strict=True))
     )
-
-
-def _literal(text: str) -> str:
-    """Keep matplotlib from reading a user's text as mathematics."""
-    return text.replace("$", r"\$")

@@ -87,7 +87,7 @@ def change_of_compression_bounds(k: int, n: int, delta: float) -> tuple[float, f
     return _lower_root(k, n, delta), _upper_root(k, n, delta, True)
 
 
-def holdout_bound(k: int, n: int, delta: float) -> float:
+def holdout_bound(k: int, n: int, delta: float = 0.05) -> float:
     """Bound the risk of a model that failed k of n test rows (Clopper-Pearson).
 
     It is not valid for k read off a compression set: use :func:`risk_bound`.
@@ -98,7 +98,7 @@ def holdout_bound(k: int, n: int, delta: float) -> float:
         The number of test rows that failed.
     n : int
         The number of test rows.
-    delta : float
+    delta : float, default=0.05
         The bound holds with confidence ``1 - delta``.
 
     Returns
@@ -125,8 +125,8 @@ def target_size(target: float, n: int, delta: float) -> int:
 
 def rows_needed(target: float, delta: float) -> int:
     """Return the fewest certifying rows that can certify the target."""
-    n = max(1, math.floor(math.log(delta) / math.log1p(-target)))
-    return n if target_size(target, n, delta) else n + 1
+    n = max(1, math.floor(min(math.log(delta) / math.log1p(-target), 1e300)))
+    return n if n > 10**12 or target_size(target, n, delta) else n + 1
 
 
 def share_of(delta: float, n_candidates: int) -> float:

@@ -27,10 +27,11 @@ class Certificate(Record):
     compression_size : int
         k, the number of picks.
     n_samples : int
-        n, the number of certifying rows.
+        n, the number of certifying rows: of groups with ``groups``, and of that
+        class's rows with ``target_class``.
     n_candidates : int
         G, the number of fits that this one was chosen from. Each is charged δ/G.
-    bound : {"two-sided", "one-sided", "focused", "binomial"}
+    bound : {"two-sided", "one-sided", "focused", "budget", "binomial"}
         The bound used. It is ``"binomial"`` with a target.
     forecast : int or None
         The k that the pretraining rows forecast, for the focused bound.
@@ -38,17 +39,28 @@ class Certificate(Record):
         Why the bound asked for was not used.
     failure : str
         What counts as failure, in words.
-    stop_reason : {"few_failures", "max_rounds", "refit_budget", "too_few_rows"}
-        Why the refits stopped.
+    stop_reason : str
+        Why the refits stopped: ``"few_failures"``, ``"max_rounds"``,
+        ``"refit_budget"``, ``"noisy"`` or ``"too_few_rows"``.
     target_risk : float or None
         The risk that was asked for.
     last_pick_passes : bool or None
         With a target: whether the K-th pick passed, which certifies the risk.
-    region : {"interval", "set"} or None
+    region : {"interval", "adaptive_interval", "set"} or None
         What ``miscoverage_bound`` is about.
     region_threshold : float or None
-        The intervals' half-width, or the largest loss of a class in the sets.
+        The largest loss within a region: for a plain interval, its half-width.
         None where it is infinite.
+    pick_budget : int or None
+        B, the number of picks that were set aside for refits in advance.
+    target_class : label or None
+        The class whose rows ``risk_bound`` is about.
+    unit : {"row", "group"}
+        What was drawn independently, and what k and n count.
+    caveats : tuple of str
+        What the fit could not check, and the certificate depends on.
+    fingerprint : str or None
+        A digest of X and y, in their order.
     versions : dict
         The libraries that made the fit.
 
@@ -66,6 +78,7 @@ class Certificate(Record):
     """
 
     def __post_init__(self) -> None:
+        vars(self).update(caveats=tuple(self.caveats))
         consistency.check(self)
         vars(self).update(figures(self))
 
@@ -86,7 +99,7 @@ class Certificate(Record):
         Raises
         ------
         ValueError
-            If the record has an unknown format version, lacks a field, or
-            disagrees with itself.
+            If the record has an unknown format version, lacks a field, counts
+            more than 10⁹ rows or candidates, or disagrees with itself.
         """
         return formats.read(record, cls)

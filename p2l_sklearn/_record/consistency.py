@@ -41,6 +41,17 @@ def check(record: Record) -> None:
         (record.last_pick_passes is not None) == has_target,
         "last_pick_passes goes with target_risk, and only with it",
     )
+    require(record.unit in ("row", "group"), "unit is unknown")
+    require(all(isinstance(text, str) for text in record.caveats), "caveats are texts")
+    require(
+        record.bound != "budget" or record.pick_budget is not None,
+        "the budget bound needs a pick_budget",
+    )
+    require(
+        0 <= (record.pick_budget or 0) <= min(record.compression_size, n - 1),
+        "pick_budget must lie between 0 and compression_size, and below n_samples",
+    )
+    require(has_target or record.target_class is None, "target_class needs a target")
     if record.target_risk is not None:
         _check_size(record, record.target_risk)
     else:

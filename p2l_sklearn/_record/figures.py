@@ -5,6 +5,7 @@ from typing import Any
 
 from p2l_sklearn._record import focused
 from p2l_sklearn._record.bounds import holdout_bound, risk_bound, share_of
+from p2l_sklearn._record.budget import budget_level
 from p2l_sklearn._record.record import Record
 
 
@@ -37,6 +38,11 @@ def _focused(record: Record, k: int, n: int, delta: float) -> float:
     return focused.focused_bound(k, n, delta, record.forecast)
 
 
+def _budget(record: Record, k: int, n: int, delta: float) -> float:
+    assert record.pick_budget is not None
+    return holdout_bound(k, n, budget_level(record.pick_budget, n, delta))
+
+
 def _binomial(_: Record, k: int, n: int, delta: float) -> float:
     # k is the size fixed in advance, never the number of failures that turned up.
     return holdout_bound(k - 1, n, delta) if k else 1.0
@@ -46,5 +52,6 @@ TABLES: dict[str, Callable[[Record, int, int, float], float]] = {
     "two-sided": _two_sided,
     "one-sided": _one_sided,
     "focused": _focused,
+    "budget": _budget,
     "binomial": _binomial,
 }

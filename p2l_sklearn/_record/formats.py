@@ -1,5 +1,7 @@
 """Certificates as JSON-ready dicts, in each format that a release has written."""
 
+import hashlib
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, fields
@@ -11,64 +13,104 @@ from p2l_sklearn._record.wording import rounded_up
 
 R = TypeVar("R", bound=Record)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+LARGEST_COUNT = 10**9  # Checking a bound takes time in proportion to √k.
+
+_ADDED_IN_2 = {"pick_budget", "target_class", "unit", "caveats", "fingerprint"}
+# The facts that don't enter the bounds, so that recomputing those can't check them.
+_SUMMED = ("failure", "region", "region_threshold", "stop_reason", *sorted(_ADDED_IN_2))
 
 
 def write(record: Record) -> dict[str, Any]:
     """Return the record in the current format."""
-    return {"format_version": FORMAT_VERSION, **asdict(record)}
+    facts = asdict(record) | {"caveats": list(record.caveats)}
+    return {"format_version": FORMAT_VERSION, **facts, "checksum": _checksum(facts)}
 
 
 def read(stored: Mapping[str, Any], cls: type[R]) -> R:
-    """Rebuild a record, and refuse it if its stored figures don't follow."""
-    _check_fields(stored)
-    record = cls(**{f.name: stored[f.name] for f in fields(cls) if f.init})
+    """Rebuild a record, and refuse it if it disagrees with itself."""
+    check_version(stored, (1, FORMAT_VERSION))
+    is_first = stored.get("format_version") == 1
+    types = get_type_hints(Record) | {"versions": dict, "caveats": list | tuple}
+    if is_first:
+        types = {name: types[name] for name in types.keys() - _ADDED_IN_2}
+    check_fields(stored, types if is_first else types | {"checksum": str})
+    for name in ("n_samples", "n_candidates"):
+        require(stored[name] <= LARGEST_COUNT, f"{name} is above the limit of 10⁹")
+    record = cls(
+        **{f.name: stored[f.name] for f in fields(cls) if f.init and f.name in types}
+    )
     for name in ("risk_bound", "miscoverage_bound", "bound"):
-        if not _agree(stored[name], getattr(record, name)):
-            raise ValueError(
-                f"The record disagrees with itself: it has {name}={stored[name]!r}, "
-                f"but its other fields give {getattr(record, name)!r}. "
-                "Export it again from the model."
-            )
-    _check_format_1(record)
+        check_agreement(name, stored[name], getattr(record, name))
+    if is_first:
+        _check_format_1(record)
+    else:
+        require(
+            stored["checksum"] == _checksum(stored),
+            f"one of {', '.join(_SUMMED)} was changed after the export",
+        )
     return record
 
 
-def _check_format_1(record: Record) -> None:
-    """In format 1, the words of ``failure`` are the only other copy of a width."""
-    if record.region == "interval" and record.target_risk is None:
-        require(
-            record.region_threshold is None
-            or record.failure.endswith(f" {rounded_up(record.region_threshold)}"),
-            "region_threshold is not the threshold that failure names",
-        )
-
-
-def _check_fields(stored: object) -> None:
+def check_version(stored: object, known: tuple[int, ...]) -> None:
+    """Refuse anything but a dict in a known format."""
     if not isinstance(stored, Mapping):
         raise ValueError(
             f"The record is a {type(stored).__name__}, not a dict. "
             "Pass the result of json.loads."
         )
-    if "format_version" in stored and stored["format_version"] != FORMAT_VERSION:
+    check_fields(stored, {"format_version": object})
+    if stored["format_version"] not in known:
         raise ValueError(
             f"The record has the unknown format_version {stored['format_version']!r}; "
-            f"this release reads version {FORMAT_VERSION}. Upgrade p2l_sklearn."
+            f"this release reads up to version {known[-1]}. Upgrade p2l_sklearn."
         )
-    types = {**get_type_hints(Record), "versions": dict, "format_version": int}
+
+
+def check_fields(stored: Mapping[str, Any], types: Mapping[str, Any]) -> None:
+    """Refuse a record that lacks a field, or has one of the wrong type."""
     if missing := sorted(types.keys() - stored.keys()):
         raise ValueError(f"The record lacks the fields {missing}. Export it again.")
     for name, kind in types.items():
         value = stored[name]
         # Some JSON writers store 1.0 as 1.
-        as_float = float(value) if type(value) is int else value
-        require(
-            isinstance(value, kind) or isinstance(as_float, kind),
-            f"{name}={value!r} has the wrong type",
+        fits = isinstance(value, kind) or (type(value) is int and isinstance(0.0, kind))
+        require(fits, f"{name}={value!r} has the wrong type")
+
+
+def check_agreement(name: str, stored: Any, computed: Any) -> None:
+    """Refuse a stored figure that the other fields don't give."""
+    are_numbers = isinstance(computed, float) and isinstance(stored, int | float)
+    if not (math.isclose(stored, computed) if are_numbers else stored == computed):
+        raise ValueError(
+            f"The record disagrees with itself: it has {name}={stored!r}, but its "
+            f"other fields give {computed!r}. Export it again from the model."
         )
 
 
-def _agree(stored: Any, computed: Any) -> bool:
-    if isinstance(computed, float) and stored is not None:
-        return math.isclose(stored, computed, rel_tol=1e-9)
-    return bool(stored == computed)
+def checksum(values: Any) -> str:
+    """Digest JSON values, with numbers to the nine digits that any writer keeps."""
+
+    def short(number: str) -> str:
+        return f"{float(number) + 0:.9g}"
+
+    rounded = json.loads(json.dumps(values), parse_float=short, parse_int=short)
+    return hashlib.sha256(json.dumps(rounded, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _checksum(facts: Mapping[str, Any]) -> str:
+    return checksum([facts[name] for name in _SUMMED])
+
+
+def _check_format_1(record: Record) -> None:
+    """In format 1, the words of ``failure`` are the only other copy of a width."""
+    reach = record.region_threshold
+    if record.region != "interval" or reach is None:
+        return
+    named = record.failure.rpartition(" ")[2]
+    if record.target_risk is None:
+        agrees = named == rounded_up(reach)
+    else:  # A width that meets the target is within the threshold, or is the threshold.
+        is_within = float(rounded_up(reach)) <= float(named)
+        agrees = is_within if record.last_pick_passes else reach >= float(named) * 0.999
+    require(agrees, "region_threshold is not the threshold that failure names")

@@ -25,6 +25,11 @@ class Record:
     last_pick_passes: bool | None = None
     region: str | None = None
     region_threshold: float | None = None
+    pick_budget: int | None = None
+    target_class: str | int | float | bool | None = None
+    unit: str = "row"
+    caveats: tuple[str, ...] = ()
+    fingerprint: str | None = field(default=None, repr=False)
     versions: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
 
@@ -32,7 +37,12 @@ STOP_REASONS = {
     "few_failures": "too few rows failed to fill a round",
     "max_rounds": "max_rounds was spent",
     "refit_budget": "the picks set aside for refits were spent",
+    "noisy": "so many rows are hard that more refits would add errors",
     "too_few_rows": "there are too few certifying rows for the target",
 }
 # Each kind of region, and the method that returns it.
-REGIONS = {"set": "predict_set", "interval": "predict_interval"}
+REGIONS = {
+    "set": "predict_set",
+    "interval": "predict_interval",
+    "adaptive_interval": "predict_interval",
+}

@@ -15,19 +15,19 @@ def rounded_up(value: float) -> str:
 def as_text(certificate: Record) -> str:
     """Say which claim holds, and what it rests on."""
     basis = (
-        f"{certificate.compression_size} of {certificate.n_samples} certifying rows "
-        f"picked; {certificate.bound} bound"
+        f"{certificate.compression_size} of {certificate.n_samples} certifying "
+        f"{certificate.unit}s picked; {certificate.bound} bound"
     )
     if certificate.n_candidates > 1:
         basis += f"; chosen among {certificate.n_candidates} candidates"
-    return f"{_claims(certificate)} ({basis}.)"
+    return " ".join([_claims(certificate), f"({basis}.)", *_caveats(certificate)])
 
 
 def as_html(certificate: Record) -> str:
     """Render a small card."""
     facts = {
         "Picks": f"{certificate.compression_size} of {certificate.n_samples} "
-        "certifying rows",
+        f"certifying {certificate.unit}s",
         "Bound": certificate.bound,
         "Candidates": str(certificate.n_candidates),
         "Stopped because": STOP_REASONS[certificate.stop_reason],
@@ -37,24 +37,38 @@ def as_html(certificate: Record) -> str:
         f'<td style="text-align:left">{escape(value)}</td></tr>'
         for name, value in facts.items()
     )
+    caveats = "".join(f"<p><b>{escape(text)}</b></p>" for text in _caveats(certificate))
     return (
         '<div style="border:1px solid #8888;border-radius:6px;padding:.8em 1em;'
         'max-width:36em;font-family:sans-serif"><b>Pick-to-Learn certificate</b>'
-        f"<p>{escape(_claims(certificate))}</p><table>{rows}</table></div>"
+        f"<p>{escape(_claims(certificate))}</p>{caveats}<table>{rows}</table></div>"
     )
+
+
+def subject(certificate: Record) -> str:
+    """Name the new row that the bounds are about."""
+    label = certificate.target_class
+    if certificate.unit == "group":
+        given = "" if label is None else f", if it is of class {label!r},"
+        return f"a random row of a new group{given}"
+    return "a new row" if label is None else f"a new row of class {label!r}"
+
+
+def _caveats(certificate: Record) -> list[str]:
+    return [f"Caveat: {text}" for text in certificate.caveats]
 
 
 def _claims(certificate: Record) -> str:
     claims = []
     if certificate.risk_bound < 1:
         claims.append(
-            f"a new row {certificate.failure} with probability at most "
+            f"{subject(certificate)} {certificate.failure} with probability at most "
             f"{rounded_up(certificate.risk_bound)}"
         )
     if region := _region_claim(certificate):
         claims.append(region)
     statement = (
-        f"With confidence {_confidence(certificate.delta)}, {', and '.join(claims)}."
+        f"With confidence {confidence(certificate.delta)}, {', and '.join(claims)}."
         if claims
         else "Nothing is certified."
     )
@@ -70,9 +84,12 @@ def _region_claim(certificate: Record) -> str | None:
         where += f" (±{rounded_up(threshold)})"
     if certificate.risk_bound == bound:
         return f"the same bound holds for the truth lying outside {where}"
-    return (
-        f"the truth lies outside {where} with probability at most {rounded_up(bound)}"
+    truth = (
+        "the truth"
+        if certificate.unit == "row"
+        else f"the truth for {subject(certificate)}"
     )
+    return f"{truth} lies outside {where} with probability at most {rounded_up(bound)}"
 
 
 def _verdict(certificate: Record) -> str | None:
@@ -90,7 +107,8 @@ def _verdict(certificate: Record) -> str | None:
     )
 
 
-def _confidence(delta: float) -> str:
+def confidence(delta: float) -> str:
+    """Write 1 - delta, never above its value."""
     exact = Decimal(repr(delta))
     if len(f"{exact:f}") > 8:
         return f"1 - {rounded_up(delta)}"

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2l_sklearn._data.outputs import Outputs, read_outputs
-from p2l_sklearn._engine.ranking import Floats, Scores, judge
+from p2l_sklearn._engine.ranking import Floats, Mask, Scores, judge
 from p2l_sklearn._errors import SetupError
 from p2l_sklearn._record.wording import rounded_up
 
@@ -22,7 +22,21 @@ class Score(ABC):
 
     classifies: ClassVar[bool] = False
     methods: ClassVar[tuple[str, ...]] = ()  # That it can read scores from, best first.
-    reads_outputs_alone: ClassVar[bool] = True  # So that a learner's may stand in.
+
+    @property
+    def reads_outputs_alone(self) -> bool:
+        """Whether the loss needs only the outputs, so that a learner's may stand in."""
+        return True
+
+    @property
+    def finds_threshold(self) -> bool:
+        """Whether failure is undefined until the fit finds a threshold."""
+        return self.threshold is None and not self.classifies
+
+    @property
+    def own_models(self) -> list[Any]:
+        """The fitted models that the loss consults, besides the one it scores."""
+        return []
 
     @property
     @abstractmethod
@@ -32,6 +46,28 @@ class Score(ABC):
     @abstractmethod
     def losses(self, outputs: Outputs, y: NDArray[Any], model: Any, X: Any) -> Floats:
         """Return each row's loss. NaN stands for one that can't be had."""
+
+    def ranked(self, y: NDArray[Any]) -> Mask:
+        """Mark the rows that the loop ranks: a subgroup fixed in advance."""
+        return np.ones(len(y), dtype=bool)
+
+    def output_shape(self, y: NDArray[Any]) -> tuple[int, ...]:
+        """Return the shape of a regressor's prediction for one row."""
+        return y.shape[1:]
+
+    def in_loss_units(self, error: float) -> float:
+        """Return the most that an error of this size in a prediction adds to a loss."""
+        return error
+
+    def final_model(self, model: Any, threshold: float | None) -> Any:
+        """Return the model that is certified, given the threshold in force."""
+        return model
+
+    def predict(self, model: Any, X: Any) -> NDArray[Any]:
+        """Return the certified model's predictions."""
+        predictions = np.asarray(model.predict(X))
+        # CatBoost gives labels as a column.
+        return predictions.ravel() if self.classifies else predictions
 
     def read(self, model: Any, X: Any) -> Outputs:
         """Return the outputs that the loss needs."""
@@ -72,9 +108,9 @@ def exceeds(name: str, threshold: float | None) -> str:
     return f"has {'an' if name[:1] in 'aeio' else 'a'} {name} above {limit}"
 
 
-def name_of(function: Callable[..., Any]) -> str:
+def name_of(function: Callable[..., Any], given: str | None) -> str:
     """Name a loss of the user's own."""
-    return f"loss {getattr(function, '__name__', type(function).__name__)}"
+    return given or f"loss {getattr(function, '__name__', type(function).__name__)}"
 
 
 def one_for_each_row(losses: Any, count: int, name: str) -> Floats:

@@ -133,13 +133,14 @@ class OwnClassLoss(ClassScore):
     """The user's function of (estimator, X, y)."""
 
     function: Callable[[Any, Any, Any], Any]
+    given_name: str | None = None
 
     reads_outputs_alone = False
 
     @property
     def name(self) -> str:
         """The function's name."""
-        return name_of(self.function)
+        return name_of(self.function, self.given_name)
 
     def losses(self, outputs: Outputs, y: NDArray[Any], model: Any, X: Any) -> Floats:
         """Call the function, unless the model knows none of these labels."""

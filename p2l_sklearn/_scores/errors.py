@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from p2l_sklearn._data.constant import ConstantRegressor
 from p2l_sklearn._data.outputs import Outputs, protected
 from p2l_sklearn._engine.ranking import Floats, Scores, judge
+from p2l_sklearn._errors import SetupError
 from p2l_sklearn._naming import stored
 from p2l_sklearn._scores.base import Score, name_of, one_for_each_row
 
@@ -41,17 +43,95 @@ class AbsoluteError(Score):
 
 @stored
 @dataclass(frozen=True)
+class ScaledError(AbsoluteError):
+    """The absolute error over its forecast size, which is at least ``floor``."""
+
+    scale: Any
+    floor: float
+
+    name = "scaled error"
+    reads_outputs_alone = False
+
+    @property
+    def own_models(self) -> list[Any]:
+        """The model of the errors' size."""
+        return [self.scale]
+
+    def losses(self, outputs: Outputs, y: NDArray[Any], model: Any, X: Any) -> Floats:
+        """Return each row's error in units of its own scale."""
+        return super().losses(outputs, y, model, X) / self._sizes(X)
+
+    def in_loss_units(self, error: float) -> float:
+        """Divide by the smallest scale."""
+        return error / self.floor
+
+    def region(self, has_target: bool) -> str | None:
+        """The interval's width follows the scale."""
+        return "adaptive_interval"
+
+    def interval(self, model: Any, X: Any, reach: float) -> tuple[Floats, Floats]:
+        """Return the targets whose loss is within reach, ends included."""
+        centre = np.asarray(model.predict(protected(model, X)), dtype=float)
+        sizes = self._sizes(X).reshape(-1, *[1] * (centre.ndim - 1))
+        # Outward for the division and the product, and for a scale in single precision.
+        return widened(centre, centre, reach * sizes * (1 + 1e-6))
+
+    def _sizes(self, X: Any) -> Floats:
+        sizes: Floats = np.ravel(self.scale.predict(protected(self.scale, X))).astype(
+            float
+        )
+        return np.maximum(sizes, self.floor)
+
+
+@stored
+@dataclass(frozen=True)
+class QuantileError(AbsoluteError):
+    """How far the target lies outside a predicted lower and upper column."""
+
+    name = "distance outside its quantiles"
+
+    def output_shape(self, y: NDArray[Any]) -> tuple[int, ...]:
+        """A lower and an upper end."""
+        return (2,)
+
+    def losses(self, outputs: Outputs, y: NDArray[Any], model: Any, X: Any) -> Floats:
+        """Return the distances, which are negative inside."""
+        if y.size != len(y):
+            raise SetupError(
+                "loss='quantile' takes one target. Fit one model for each."
+            )
+        lower, upper = _ends(outputs.predictions, model)
+        distances: Floats = np.maximum(lower - y.ravel(), y.ravel() - upper)
+        return distances
+
+    def predict(self, model: Any, X: Any) -> NDArray[Any]:
+        """Return the midpoint."""
+        lower, upper = _ends(model.predict(X), model)
+        return (lower + upper) / 2
+
+    def region(self, has_target: bool) -> str | None:
+        """The interval's width follows the two columns."""
+        return "adaptive_interval"
+
+    def interval(self, model: Any, X: Any, reach: float) -> tuple[Floats, Floats]:
+        """Return the targets whose loss is within reach. There may be none."""
+        return widened(*_ends(model.predict(X), model), reach)
+
+
+@stored
+@dataclass(frozen=True)
 class OwnLoss(Score):
     """The user's function of (estimator, X, y)."""
 
     function: Callable[[Any, Any, Any], Any]
+    given_name: str | None = None
 
     reads_outputs_alone = False
 
     @property
     def name(self) -> str:
         """The function's name."""
-        return name_of(self.function)
+        return name_of(self.function, self.given_name)
 
     def losses(self, outputs: Any, y: NDArray[Any], model: Any, X: Any) -> Floats:
         """Call the function."""
@@ -71,3 +151,17 @@ def widened(lower: Floats, upper: Floats, reach: Any) -> tuple[Floats, Floats]:
     """
     reach = np.nextafter(reach, np.inf)
     return np.nextafter(lower - reach, -np.inf), np.nextafter(upper + reach, np.inf)
+
+
+def _ends(predictions: Any, model: Any) -> tuple[Floats, Floats]:
+    """Return the two columns as they are: sorting them would change the loss."""
+    ends = np.asarray(predictions, dtype=float)
+    if isinstance(model, ConstantRegressor):
+        return ends.ravel(), ends.ravel()
+    if ends.shape[1:] != (2,):
+        raise SetupError(
+            "loss='quantile' needs an estimator that predicts two columns, lower and "
+            f"upper, but predict gave shape {ends.shape}. Try XGBRegressor(objective="
+            "'reg:quantileerror', quantile_alpha=[0.05, 0.95])."
+        )
+    return ends[:, 0], ends[:, 1]

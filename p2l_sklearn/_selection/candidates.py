@@ -2,15 +2,22 @@
 
 import math
 import time
-import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
+from p2l_sklearn._data.rows import chunks, take, where_possible
+from p2l_sklearn._engine.ranking import Positions
 from p2l_sklearn._errors import CertificateWarning
 from p2l_sklearn._estimators.base import BaseP2L
 from p2l_sklearn._estimators.fitting import Abandoned
+from p2l_sklearn._estimators.problem import Data
+from p2l_sklearn._estimators.relay import holding_warnings
+from p2l_sklearn._learners.cloning import fresh
 from p2l_sklearn._learners.seeding import draw_seed
 
 
@@ -20,6 +27,7 @@ class Trial(NamedTuple):
     status: str
     fit_time: float
     model: BaseP2L | None = None
+    rank: tuple[float, ...] = ()
     error: Exception | None = None
     warnings: tuple[Warning | str, ...] = ()
 
@@ -39,59 +47,74 @@ def make_candidates(
     _check_one_claim(estimator, points)
     # One seed gives all candidates the same split, which compares them fairly.
     shared = clone(estimator).set_params(random_state=draw_seed(estimator.random_state))
-    candidates = [
-        clone(shared).set_params(**clone(point, safe=False)) for point in points
-    ]
+    candidates = [clone(shared).set_params(**fresh(point)) for point in points]
     return points, candidates
 
 
 def try_candidate(
-    model: BaseP2L,
-    X: Any,
-    y: Any,
-    fit_params: dict[str, Any],
-    n_candidates: int,
-    to_beat: float | None,
+    model: BaseP2L, data: Data, n_candidates: int, to_beat: float | None
 ) -> Trial:
     """Fit a candidate at δ/G. Its own warnings matter only if it wins."""
-    start = time.perf_counter()
+    start, model = time.perf_counter(), clone(model)
     try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", CertificateWarning)
-            model = clone(model)._fit(X, y, fit_params, n_candidates, to_beat)
+        with holding_warnings() as heard:
+            concerns = model._fit(data, n_candidates, to_beat)
+            key = rank(model, data.X, np.asarray(data.y))
     except Abandoned:
         return Trial("abandoned", time.perf_counter() - start)
     except MemoryError:
         raise
     except Exception as error:
         return Trial("raised", time.perf_counter() - start, error=error)
-    held = tuple(item.message for item in caught)
-    return Trial("fitted", time.perf_counter() - start, model, warnings=held)
+    held = (*(item[0] for item in heard), *map(CertificateWarning, concerns))
+    return Trial("fitted", time.perf_counter() - start, model, key, warnings=held)
 
 
-def rank(model: BaseP2L) -> tuple[float, ...]:
-    """Return a key that is smallest for the best candidate."""
-    certificate = model.certificate_
+def rank(model: Any, X: Any, y: NDArray[Any]) -> tuple[float, ...]:
+    """Return a key that is smallest for the best candidate.
+
+    Any rule may choose, and may read the certifying rows: all candidates hold together.
+    """
+    certificate, rows = model.certificate_, model.certifying_set_
     if certificate.target_risk is None:
         return (certificate.risk_bound,)
-    missed = certificate.risk_bound == 1
-    if not model._classifies:
-        width = (model.history_[-1].losses or [math.inf])[-1]
-        return missed, width
-    # All that meet the target certify about the same, so prefer fewer failures.
-    failures: float = sum(len(entry.picks) for entry in model.history_[:-1])
-    failures += model.history_[-1].n_failing
-    return missed, failures / certificate.n_samples
+    missed, last = certificate.risk_bound == 1, model.history_[-1]
+
+    def mean(measure: Callable[[Any, Positions], Any], rows: Positions) -> float:
+        parts = where_possible(lambda r: measure(take(X, r), r), chunks(X, rows))
+        found = [np.ravel(values) for _, values in parts]
+        return float(np.concatenate(found).mean()) if found else math.inf
+
+    if certificate.target_class is not None:
+        y = y.ravel()
+        others = rows[y[rows] != model._score.label]
+        return missed, mean(lambda X, rows: model.predict(X) != y[rows], others)
+    if certificate.region == "set" and missed:
+        return missed, mean(lambda X, _: model.predict_set(X).sum(axis=1), rows)
+    if certificate.region == "set":
+        # All that meet the target certify about the same, so prefer fewer failures.
+        failures = certificate.compression_size - len(last.picks) + last.n_failing
+        return missed, failures / certificate.n_samples
+    if certificate.region == "adaptive_interval":
+        return missed, mean(lambda X, _: _half_widths(model, X), rows)
+    return missed, (last.losses or [math.inf])[-1]
+
+
+def _half_widths(model: Any, X: Any) -> Any:
+    lower, upper = model.predict_interval(X)
+    return np.maximum(upper - lower, 0) / 2
 
 
 def _check_one_claim(estimator: BaseP2L, points: list[dict[str, Any]]) -> None:
     # Before cloning: the copies of a callable loss need not compare equal.
     first, *others = (estimator.get_params(deep=False) | point for point in points)
-    fixed = ["delta", "target_risk", "decision_threshold"]
+    fixed = ["delta", "target_risk", "decision_threshold", "target_class"]
+    if first["decision_threshold"] is not None:
+        fixed.append("scale_estimator")
     if not estimator._classifies or first["decision_threshold"] is not None:
         fixed.append("loss")  # Otherwise it only ranks the rows.
     for name in fixed:
-        if any(other[name] != first[name] for other in others):
+        if any(other.get(name) != first.get(name) for other in others):
             raise ValueError(
                 f"param_grid varies {name}, but the candidates must certify the same "
                 f"claim to be compared. Set {name} on the estimator instead."

@@ -16,11 +16,11 @@ from sklearn.utils.validation import check_is_fitted
 from p2l_sklearn._data.rows import indexable
 from p2l_sklearn._engine.ranking import Floats
 from p2l_sklearn._estimators.base import BaseP2L, forget_fit
+from p2l_sklearn._estimators.problem import Data
 from p2l_sklearn._estimators.reporting import progress_bar
 from p2l_sklearn._selection.candidates import (
     Trial,
     make_candidates,
-    rank,
     try_candidate,
 )
 
@@ -36,7 +36,8 @@ class P2LSearch(MetaEstimatorMixin, BaseEstimator):
 
     The smallest bound wins. With a target, the narrowest interval wins among
     regressors, and the smallest share of failing rows among classifiers that meet
-    it. A tie goes to the earlier candidate.
+    it. If none does, the smallest sets win. With ``target_class``, the fewest errors
+    on the other classes win. A tie goes to the earlier candidate.
 
     Parameters
     ----------
@@ -45,8 +46,8 @@ class P2LSearch(MetaEstimatorMixin, BaseEstimator):
     param_grid : dict or list of dicts
         As for ``GridSearchCV``: the base's parameters (``estimator__C``) and the
         wrapper's (``pretrain_size``, ``max_rounds``). It can't vary what is
-        claimed: ``delta``, ``target_risk``, ``decision_threshold``, or a ``loss``
-        that defines failure. **Fix it before you look at the rows.**
+        claimed: ``delta``, ``target_risk``, ``target_class``, ``decision_threshold``,
+        or a ``loss`` that defines failure. **Fix it before you look at the rows.**
     n_jobs : int, default=None
         The number of joblib jobs. The winner does not depend on it.
     abandon : bool, default=True
@@ -99,13 +100,15 @@ class P2LSearch(MetaEstimatorMixin, BaseEstimator):
         self.abandon = abandon
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
+    def fit(
+        self, X: Any, y: Any, *, groups: Any = None, seen: Any = None, **fit_params: Any
+    ) -> Self:
         """Fit every candidate. The arguments are those of the estimator's ``fit``."""
         points, candidates = make_candidates(self.estimator, self.param_grid)
         results: dict[str, list[Any]] = {"params": points}
         for name in sorted({name for point in points for name in point}):
             results[f"param_{name}"] = [point.get(name) for point in points]
-        data = indexable(X), y, fit_params
+        data = Data(indexable(X), y, groups, seen, fit_params)
         try:
             index, winner, errors = self._run(candidates, data, results)
         except KeyboardInterrupt:
@@ -161,6 +164,11 @@ class P2LSearch(MetaEstimatorMixin, BaseEstimator):
         """Return the winner's accuracy or R²."""
         return float(self._winner().score(X, y, sample_weight=sample_weight))
 
+    def __getattr__(self, name: str) -> Any:
+        if name == "predict_set":  # available_if has hidden it. The winner says why.
+            return getattr(self, "best_estimator_", self.estimator).predict_set
+        return super().__getattribute__(name)
+
     @property
     def classes_(self) -> Any:
         """The winner's labels."""
@@ -193,7 +201,7 @@ class P2LSearch(MetaEstimatorMixin, BaseEstimator):
     def _run(
         self,
         candidates: list[BaseP2L],
-        data: tuple[Any, Any, dict[str, Any]],
+        data: Data,
         results: dict[str, list[Any]],
     ) -> tuple[int, Trial | None, list[Exception]]:
         """Fit the candidates, fill in the results, and keep only the best model."""
@@ -203,7 +211,7 @@ class P2LSearch(MetaEstimatorMixin, BaseEstimator):
 
         def tasks() -> Iterator[Any]:
             for candidate in candidates:  # Read lazily: each sees the best so far.
-                yield delayed(try_candidate)(candidate, *data, len(candidates), to_beat)
+                yield delayed(try_candidate)(candidate, data, len(candidates), to_beat)
 
         run = Parallel(
             self.n_jobs, return_as="generator", pre_dispatch="n_jobs", batch_size=1
@@ -215,8 +223,8 @@ class P2LSearch(MetaEstimatorMixin, BaseEstimator):
                 for name, value in _row(trial).items():
                     results.setdefault(name, []).append(value)
                 errors += [trial.error] if trial.error else []
-                if trial.model and (best is None or rank(trial.model) < best[0]):
-                    best = rank(trial.model), index, trial
+                if trial.model and (best is None or trial.rank < best[0]):
+                    best = trial.rank, index, trial
                     # With a target, every candidate makes its K picks.
                     if self.abandon and trial.model.certificate_.target_risk is None:
                         to_beat = trial.model.risk_bound_

@@ -42,6 +42,18 @@ def check_steps_ahead(pipeline: Pipeline) -> None:
             )
 
 
+def check_none_ahead_of_frozen(steps: list[Any]) -> None:
+    """Raise if steps change the rows of a model that was fitted without them."""
+    for step in steps:
+        if step is not None and not isinstance(step, str):
+            raise ValueError(
+                f"No certificate holds: {type(step).__name__} changes the rows ahead "
+                "of a FrozenEstimator, whose certificate is for the rows as its own "
+                "fit saw them. Fit the whole Pipeline with no FrozenEstimator, and "
+                "freeze the result."
+            )
+
+
 def _is_safe(step: Any) -> bool:
     kind = type(step)
     if step is None or isinstance(step, str | FrozenEstimator) or kind in _ROW_WISE:

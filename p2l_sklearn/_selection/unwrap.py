@@ -3,17 +3,18 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+from sklearn.model_selection import GridSearchCV, ParameterGrid, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from p2l_sklearn._estimators.base import BaseP2L
+from p2l_sklearn._estimators.fit_params import splits_by_group
+from p2l_sklearn._learners.cloning import fresh
 from p2l_sklearn._learners.parts import parts
 from p2l_sklearn._record.certificate import Certificate
 from p2l_sklearn._selection.search import P2LSearch
-from p2l_sklearn._selection.steps import check_steps_ahead
+from p2l_sklearn._selection.steps import check_none_ahead_of_frozen, check_steps_ahead
 
 
 class Unwrapped(NamedTuple):
@@ -22,6 +23,12 @@ class Unwrapped(NamedTuple):
     estimator: BaseP2L
     steps_ahead: list[Any]
     n_candidates: int  # From scikit-learn's searches. P2LSearch charges its own.
+
+    def transformed(self, X: Any) -> Any:
+        """Return X as it reaches the estimator."""
+        for step in self.steps_ahead:
+            X = X if step is None or isinstance(step, str) else step.transform(X)
+        return X
 
 
 def get_certificate(model: Any) -> Certificate:
@@ -84,9 +91,10 @@ def risk_bound_scorer(estimator: Any, X: Any, y: Any = None, **_: Any) -> float:
 def unwrap(model: Any) -> Unwrapped:
     """Walk down to the P2L estimator, refusing whatever would void its certificate."""
     steps: list[Any] = []
-    count = 1
+    count, groups_searches = 1, []
     while not isinstance(model, BaseP2L):
         if isinstance(model, FrozenEstimator):
+            check_none_ahead_of_frozen(steps)
             model = model.estimator
         elif isinstance(model, P2LSearch):
             check_is_fitted(model)
@@ -97,10 +105,18 @@ def unwrap(model: Any) -> Unwrapped:
             model = model.steps[-1][1]
         elif type(model) in (GridSearchCV, RandomizedSearchCV):
             count *= _count_candidates(model)
+            groups_searches += [model] if splits_by_group(model.cv) else []
             model = model.best_estimator_
         else:
             raise ValueError(_why_not(model))
     check_is_fitted(model)
+    if groups_searches and model.certificate_.unit != "group":
+        raise ValueError(
+            f"No certificate holds: {type(groups_searches[0]).__name__} splits by "
+            "group, so the rows are related, but it kept the groups to itself and the "
+            "fit counted rows. Use P2LSearch, or call "
+            "sklearn.set_config(enable_metadata_routing=True) and fit again."
+        )
     return Unwrapped(model, steps, count)
 
 
@@ -126,12 +142,27 @@ def _count_candidates(search: Any) -> int:
 
 
 def _deltas(estimator: Any, params: dict[str, Any]) -> set[Any]:
-    """Return the deltas of a candidate's P2L estimators."""
-    found = set()
-    for part in parts(clone(estimator).set_params(**clone(params, safe=False))):
-        if isinstance(part, BaseP2L):
-            found.add(part.delta)
-    return found
+    """Return the deltas that a candidate's P2L estimator can end with."""
+    model = fresh(estimator).set_params(**fresh(params))
+    while isinstance(model, Pipeline):
+        model = model.steps[-1][1]
+    if isinstance(model, BaseP2L):
+        return {model.delta}
+    grid = getattr(model, "param_grid", getattr(model, "param_distributions", None))
+    if grid is None:
+        return set()
+    # An inner search. A distribution matters only if it is over delta: two draws tell.
+    grids = [
+        {
+            name: values.rvs(size=2, random_state=0)
+            if hasattr(values, "rvs")
+            else values
+            for name, values in one.items()
+            if not hasattr(values, "rvs") or name.endswith("delta")
+        }
+        for one in ([grid] if isinstance(grid, dict) else grid)
+    ]
+    return set().union(*(_deltas(model.estimator, p) for p in ParameterGrid(grids)))
 
 
 def _why_not(model: Any) -> str:

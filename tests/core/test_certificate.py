@@ -29,7 +29,19 @@ NOTHING = replace(MISSED, region_threshold=None)
 BAND = replace(
     PLAIN, failure="errs by over 0.5", region="interval", region_threshold=0.5
 )
-ALL = [PLAIN, BAND, FOCUSED, MET, MISSED, NOTHING, replace(FOCUSED, delta=1e-30)]
+BUDGET = replace(PLAIN, bound="budget", pick_budget=14, stop_reason="refit_budget")
+CAUTIOUS = replace(PLAIN, unit="group", caveats=("<b> may be void",))
+ALL = [
+    BUDGET,
+    CAUTIOUS,
+    PLAIN,
+    BAND,
+    FOCUSED,
+    MET,
+    MISSED,
+    NOTHING,
+    replace(FOCUSED, delta=1e-30),
+]
 
 
 def test_figures():
@@ -87,6 +99,7 @@ def test_the_card_keeps_text_as_text():
     assert "<script>" not in card
     assert "&lt;script&gt;" in card
     assert "a &amp; &lt;b&gt;" in card
+    assert "Caveat: &lt;b&gt; may be void" in CAUTIOUS._repr_html_()
 
 
 @pytest.mark.parametrize("certificate", ALL)
@@ -110,14 +123,22 @@ def test_a_missing_field_is_refused(name):
         (PLAIN, {"compression_size": 45}, "disagrees"),
         (PLAIN, {"n_candidates": 2}, "disagrees"),
         (PLAIN, {"miscoverage_bound": 0.1}, "disagrees"),
-        (PLAIN, {"format_version": 2}, "unknown format_version"),
+        (PLAIN, {"format_version": 3}, "unknown format_version"),
         (PLAIN, {"delta": "0.05"}, "wrong type"),
         (PLAIN, {"compression_size": 501}, "between 0 and n_samples"),
         (PLAIN, {"bound": "binomial"}, "only with it"),
         (PLAIN, {"region": "set"}, "needs a target_risk"),
         (PLAIN, {"stop_reason": "too_few_rows"}, "needs a target_risk"),
         (MET, {"region": "interval"}, "can't be negative"),
-        (BAND, {"region_threshold": 0.001}, "not the threshold that failure names"),
+        (BAND, {"region_threshold": 0.001}, "changed after the export"),
+        (MISSED, {"region_threshold": 0.1}, "changed after the export"),
+        (CAUTIOUS, {"caveats": []}, "changed after the export"),
+        (CAUTIOUS, {"unit": "row"}, "changed after the export"),
+        (BUDGET, {"pick_budget": 0}, "disagrees"),
+        (BUDGET, {"pick_budget": 47}, "pick_budget must lie"),
+        (BUDGET, {"pick_budget": None}, "needs a pick_budget"),
+        (PLAIN, {"n_samples": 10**15, "compression_size": 10**14}, "limit of 10⁹"),
+        (PLAIN, {"n_candidates": 10**400}, "limit of 10⁹"),
         (FOCUSED, {"forecast": 10}, "disagrees"),
         (MISSED, {"risk_bound": MET.risk_bound}, "disagrees"),
         (MET, {"compression_size": 5}, "size that target_risk fixes"),

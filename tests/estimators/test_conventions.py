@@ -27,17 +27,6 @@ from tests.support import Centroids, blobs, refitted_on
 X, y = blobs(classes=3)
 
 
-def expected_failures(estimator):
-    wrapper = estimator.estimator if isinstance(estimator, P2LSearch) else estimator
-    if isinstance(wrapper, P2LClassifier) and wrapper.estimator is None:
-        reason = (
-            "SVC refuses weights that leave one class, and the wrapper raises SVC's "
-            "own error. The check looks for the word sample_weight, which it lacks."
-        )
-        return {"check_classifiers_one_label_sample_weights": reason}
-    return {}
-
-
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(
     [
@@ -47,7 +36,6 @@ def expected_failures(estimator):
         P2LRegressor(LinearRegression(), decision_threshold=1.0, random_state=0),
         P2LSearch(P2LClassifier(random_state=0), {"max_rounds": [0, 2]}),
     ],
-    expected_failed_checks=expected_failures,
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -87,9 +75,15 @@ def test_rounds_grow_with_the_picks_or_as_told():
         )
         return [len(entry.picks) for entry in model.history_[:-1]]
 
-    automatic = sizes()
-    assert automatic[:21] == [1] * 20 + [2]
-    assert automatic[-1] == sum(automatic[:-1]) // 10
+    assert sizes() == [1] * 6 + [
+        2,
+        2,
+        3,
+        4,
+        5,
+        7,
+        9,
+    ]  # Refits are cold, and stop at 40.
     assert sizes(picks_per_round=lambda made: made + 1)[:4] == [1, 2, 4, 8]
     assert sizes(picks_per_round=5, max_rounds=3) == [5, 5, 5]
 

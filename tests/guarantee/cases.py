@@ -16,6 +16,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
     GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
     RandomForestClassifier,
     RandomForestRegressor,
     StackingClassifier,
@@ -25,7 +26,7 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, SGDClassifier
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import FixedThresholdClassifier, KFold
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
@@ -36,7 +37,7 @@ from sklearn.preprocessing import (
 )
 from sklearn.svm import SVC, SVR
 from skorch.callbacks import EarlyStopping, InputShapeSetter, LRScheduler
-from xgboost import XGBClassifier
+from xgboost import XGBClassifier, XGBRegressor
 
 from benchmarks.datasets import with_preprocessing
 from p2l_sklearn import P2LClassifier, P2LRegressor
@@ -279,9 +280,43 @@ CASES = {
 }
 
 
+def quantile_booster():
+    return XGBRegressor(
+        objective="reg:quantileerror",
+        quantile_alpha=[0.1, 0.9],
+        n_estimators=20,
+        n_jobs=1,
+    )
+
+
+# These need parameters that release 0.1.0 lacks, so it can't store them.
+NEWER_CASES = {
+    "budget": lambda: classify(LogisticRegression(), pick_budget=20),
+    "budget-kernel": lambda: classify(SVC(), pick_budget=12, picks_per_round=5),
+    "budget-auto": lambda: classify(forest(), X2, y2, pick_budget="auto"),
+    "budget-net": lambda: classify(nets.classifier(), X2, y2, pick_budget=9),
+    "budget-regressor": lambda: regress(Ridge(), pick_budget=6),
+    "weighted-svc": lambda: classify(SVC(), reweight=True),
+    "weighted-regressor": lambda: regress(Ridge(), reweight=True),
+    "repeated-rows": lambda: classify(
+        scaled(
+            HistGradientBoostingClassifier(
+                max_iter=5, min_samples_leaf=3, early_stopping=True
+            )
+        )
+    ),
+    "scaled-error": lambda: regress(
+        SVR(), scale_estimator=KNeighborsRegressor(), decision_threshold=2
+    ),
+    "quantile": lambda: regress(
+        quantile_booster(), loss="quantile", decision_threshold=0.3
+    ),
+}
+
+
 def build(name, **overrides):
     """Return an unfitted wrapper that does not shuffle, X, y and fit parameters."""
-    wrapper, base, X, y, extras = CASES[name]()
+    wrapper, base, X, y, extras = (CASES | NEWER_CASES)[name]()
     fit_params = extras.pop("fit_params", {})
     params = {"pretrain_size": N // 2, "shuffle": False, "random_state": 0}
     return wrapper(base, **params | extras | overrides), X, y, fit_params

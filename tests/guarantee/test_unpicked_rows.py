@@ -16,7 +16,7 @@ from sklearn.utils import get_tags
 
 from p2l_sklearn import P2LClassifier, P2LRegressor, replay
 from p2l_sklearn._learners import kernel_cache
-from tests.guarantee.cases import CASES, N, build, cut
+from tests.guarantee.cases import CASES, NEWER_CASES, N, build, cut
 from tests.support import blobs, unpicked
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -45,7 +45,7 @@ def assert_removal_changes_nothing(model, X, y, fit_params, drop):
     assert smaller.risk_bound_ == model.risk_bound_
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", CASES | NEWER_CASES)
 def test_every_learner_and_input(name):
     model, X, y, fit_params = build(name)
     model.fit(X, y, **fit_params)
@@ -58,14 +58,15 @@ def test_every_learner_and_input(name):
     if is_classifier(model):
         np.testing.assert_array_equal(predictions, truth.ravel())
     else:
-        assert np.abs(predictions - truth).max() <= model.decision_threshold_
+        lower, upper = (end[others] for end in model.predict_interval(X))
+        assert ((lower <= truth) & (truth <= upper)).all()
 
     assert_removal_changes_nothing(model, X, y, fit_params, others)
     restored = pickle.loads(pickle.dumps(model))
     np.testing.assert_array_equal(outputs(restored, X), outputs(model, X))
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", CASES | NEWER_CASES)
 def test_every_learner_and_input_with_a_target(name):
     model, X, y, fit_params = build(name, target_risk=0.15)
     if not is_classifier(model):
@@ -86,6 +87,49 @@ def test_past_the_kernel_caches_cap(name, rows, cells, monkeypatch):
     model.fit(X, y)
     assert set(model.compression_set_) == set(expected)
     assert_removal_changes_nothing(model, X, y, {}, unpicked(model, N))
+
+
+@pytest.mark.parametrize("name", ["logistic", "svc", "forest", "net"])
+def test_with_a_target_class_the_other_classes_have_no_say(name):
+    model, X, y, _ = build(name)
+    label = y[0]
+    model.set_params(target_risk=0.45, target_class=label).fit(X, y)
+    assert model.n_rounds_ > 0
+    others = unpicked(model, N)
+    own, rest = others[y[others] == label], others[y[others] != label]
+    X_other, y_other = X.copy(), y.copy()
+    X_other[own], X_other[rest], y_other[rest] = X[own[-1]], -9 * X[rest], y[rest[::-1]]
+    twin = clone(model).fit(X_other, y_other)
+    np.testing.assert_array_equal(twin.compression_set_, model.compression_set_)
+    np.testing.assert_array_equal(outputs(twin, X), outputs(model, X))
+    assert twin.decision_threshold_ == model.decision_threshold_
+    assert replay(model, X, y)
+
+
+@pytest.mark.parametrize("params", [{}, {"pick_budget": 5}, {"bound": "focused"}])
+@pytest.mark.parametrize("base", [LogisticRegression(), SVC()])
+def test_unpicked_groups_influence_nothing(base, params):
+    X, y = blobs(400, noise=0.2)
+    groups = np.random.default_rng(0).integers(120, size=400)
+    model = P2LClassifier(base, random_state=0, **params).fit(X, y, groups=groups)
+    assert model.n_rounds_ > 0
+    used = groups[[*model.pretrain_set_, *model.compression_set_]]
+    others = np.flatnonzero(~np.isin(groups, used))
+    scored = np.intersect1d(others, model.certifying_set_)
+    X_other, y_other = X.copy(), y.copy()
+    X_other[others], y_other[others] = 9 * X[others], 1 - y[others]
+    X_other[scored], y_other[scored] = X[scored[0]], y[scored[0]]
+    twin = clone(model).fit(X_other, y_other, groups=groups)
+    np.testing.assert_array_equal(twin.compression_set_, model.compression_set_)
+    np.testing.assert_array_equal(outputs(twin, X), outputs(model, X))
+    assert twin.risk_bound_ == model.risk_bound_
+
+
+def test_the_noisy_schedule_comes_from_the_pretraining_rows_alone():
+    X, y = blobs(2400, noise=0.4)
+    model = P2LClassifier(LogisticRegression(), shuffle=False, random_state=0).fit(X, y)
+    assert (model.certificate_.stop_reason, model.n_rounds_) == ("noisy", 3)
+    assert_removal_changes_nothing(model, X, y, {}, unpicked(model, 2400))
 
 
 MODELS = [

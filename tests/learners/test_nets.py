@@ -16,9 +16,9 @@ X, y = blobs(160, noise=0.1)
 
 
 def fit(net, X=X, y=y, **params):
-    return P2LClassifier(net, **{"random_state": 0, "max_rounds": 3, **params}).fit(
-        X, y
-    )
+    return P2LClassifier(
+        net, **{"random_state": 0, "max_rounds": 3, "reweight": False, **params}
+    ).fit(X, y)
 
 
 class Spy(Callback):

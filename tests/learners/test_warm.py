@@ -79,7 +79,9 @@ def test_an_estimator_that_opts_in_continues_but_each_fit_starts_afresh():
     ],
 )
 def test_an_ensemble_with_warm_start_still_learns_the_picks(base):
-    model = fit(base.set_params(warm_start=True, random_state=0), max_rounds=3)
+    model = fit(
+        base.set_params(warm_start=True, random_state=0), max_rounds=3, reweight=False
+    )
     rows = refitted_on(model)
     expected = clone(base).fit(X[rows], y[rows])
     np.testing.assert_array_equal(model.predict_proba(X), expected.predict_proba(X))
@@ -89,7 +91,7 @@ def test_a_forest_replaces_its_oldest_trees_with_ones_that_saw_the_picks():
     base = ensemble.ExtraTreesClassifier(20, warm_start=True)
     trees = fit(base, max_rounds=3).estimator_.estimators_
     sizes = [tree.tree_.n_node_samples[0] for tree in trees]
-    assert sizes == [120] * 14 + [121, 121, 122, 122, 123, 123]
+    assert sizes == [120] * 11 + [121] * 3 + [122] * 3 + [123] * 3
     assert len({tree.random_state for tree in trees}) == 20
 
 
@@ -98,6 +100,20 @@ def test_a_warm_mlp_does_not_stall(early_stopping):
     base = MLPClassifier((8,), learning_rate_init=0.05, early_stopping=early_stopping)
     model = fit(base, max_rounds=2, refit_params={"max_iter": 8})
     assert model.estimator_.n_iter_ == 8
+
+
+def test_an_mlp_starts_afresh_after_a_large_round_unless_told_otherwise():
+    base, rounds = (
+        MLPClassifier((8,), max_iter=5),
+        {"pick_budget": 30, "picks_per_round": 25},
+    )
+    assert refits(fit(base, **rounds)) == ["cold", "warm"]
+    assert refits(fit(base, warm_start=True, **rounds)) == ["warm", "warm"]
+
+
+def test_many_classes_take_no_kernel_cache():
+    X = np.random.default_rng(0).normal(size=(240, 3))
+    assert refits(fit(SVC(), X, np.arange(240) % 20, pick_budget=1)) == ["cold"]
 
 
 def test_refit_params_apply_to_cold_refits_too():
@@ -133,7 +149,8 @@ def test_earlier_steps_are_fitted_on_the_pretraining_rows_and_applied_once(last)
         model.estimator_[1].mean_, X[model.pretrain_set_].mean(0)
     )
     assert model.n_rounds_ > 10
-    assert sum(counts) < 2.5 * len(X)  # All rows once, the last pass, and checks.
+    # All rows once, the last pass, the stand-in marks and the checks.
+    assert sum(counts) < 3.5 * len(X)
 
 
 @pytest.mark.filterwarnings("ignore:.*raised")

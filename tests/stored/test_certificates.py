@@ -23,3 +23,16 @@ def test_certificates_in_format_1(name):
     certificate = Certificate.from_dict(RECORDS[name])
     assert_holds(certificate, RECORDS[name])
     assert Certificate.from_dict(certificate.to_dict()) == certificate
+
+
+def test_an_edited_width_is_refused_in_format_1():
+    bands = [
+        record
+        for record in RECORDS.values()
+        if record["region"] == "interval" and record["risk_bound"] < 1
+    ]
+    assert bands
+    for record in bands:
+        edited = record | {"region_threshold": record["region_threshold"] * 2}
+        with pytest.raises(ValueError, match="not the threshold that failure names"):
+            Certificate.from_dict(edited)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
+from skorch.dataset import Dataset
+from torch.utils.data import DataLoader
 
 from p2l_sklearn._naming import stored
 
@@ -15,7 +17,15 @@ from p2l_sklearn._naming import stored
 class NetInput:
     """Converts X by what the module is, never by the values in X."""
 
-    def __init__(self, module: torch.nn.Module, keeps_integers: bool = False) -> None:
+    has_own_loading = False
+
+    def __init__(self, net: Any, keeps_integers: bool = False) -> None:
+        module = net.module_
+        self.has_own_loading = (
+            net.dataset is not Dataset
+            or net.iterator_train is not DataLoader
+            or "collate_fn" in net.get_params_for("iterator_train")
+        )
         is_double = any(p.dtype == torch.float64 for p in module.parameters())
         self.dtype = "float64" if is_double else "float32"
         self.keeps_integers = keeps_integers or any(
@@ -34,6 +44,8 @@ class NetInput:
             return {name: self(column) for name, column in X.items()}
         if sparse.issparse(X):
             return sparse.csr_matrix(X, dtype=self.dtype)
+        if self.has_own_loading and not _holds_numbers(X):
+            return X  # File names or ragged sequences, for the net's own code to read.
         if hasattr(X, "columns") and (
             self.takes_only_keywords or self.arguments.issuperset(X.columns)
         ):
@@ -41,3 +53,9 @@ class NetInput:
         array = X.detach().cpu().numpy() if torch.is_tensor(X) else np.asarray(X)
         kept = {"b": "bool", "i": "int64", "u": "int64"} if self.keeps_integers else {}
         return np.require(array, kept.get(array.dtype.kind, self.dtype), ["C", "W"])
+
+
+def _holds_numbers(X: Any) -> bool:
+    if isinstance(X, list | tuple):
+        return False
+    return torch.is_tensor(X) or np.asarray(X).dtype.kind in "biuf"

@@ -6,7 +6,6 @@ import numpy as np
 import skorch
 import torch
 from numpy.typing import NDArray
-from sklearn.base import clone
 from skorch.callbacks import Initializer, InputShapeSetter
 
 from p2l_sklearn._data.adapters import AdaptedClassifier, AdaptedRegressor, Adapter
@@ -16,6 +15,7 @@ from p2l_sklearn._data.rows import take
 from p2l_sklearn._data.table import TrainingList
 from p2l_sklearn._errors import SetupError
 from p2l_sklearn._learners.base import Learner
+from p2l_sklearn._learners.cloning import fresh
 from p2l_sklearn._learners.nets.inputs import NetInput
 from p2l_sklearn._learners.nets.training import quick_outputs, train
 from p2l_sklearn._learners.parts import is_net, parts
@@ -26,15 +26,16 @@ class NetLearner(Learner):
     """Gives each round the last weights, and a fresh optimizer and callbacks."""
 
     kind = "warm"
+    _frozen: frozenset[str] = frozenset()  # The initial model's frozen weights.
 
     def start(self, estimator: Any, data: TrainingList) -> None:
         """Train new weights."""
-        net = clone(estimator).initialize()
-        self._connect(NetInput(net.module_))
+        net = fresh(estimator).initialize()
+        self._connect(NetInput(net))
         try:
             self._fit_module_to_inputs(net, data)
         except (RuntimeError, IndexError):  # It may take masks or indices as they are.
-            self._connect(NetInput(net.module_, keeps_integers=True))
+            self._connect(NetInput(net, keeps_integers=True))
             self._fit_module_to_inputs(net, data)
         self._train(net, data, known=None)
 
@@ -45,6 +46,8 @@ class NetLearner(Learner):
         if not (isinstance(initial, Adapter) and is_net(initial.estimator)):
             return False
         self.model = initial
+        weights = initial.estimator.module_.named_parameters()
+        self._frozen = frozenset(name for name, w in weights if not w.requires_grad)
         self._connect(initial.prepare)
         return True
 
@@ -52,7 +55,7 @@ class NetLearner(Learner):
         """Train on from the last weights, unless a class is new."""
         if self.score.classifies and not np.isin(data.y, self.model.classes_).all():
             return False
-        net = clone(estimator)
+        net = fresh(estimator)
         net.callbacks = [  # An Initializer would throw the last weights away.
             callback
             for callback in net.callbacks
@@ -64,6 +67,8 @@ class NetLearner(Learner):
                 last = getattr(self.model.estimator, name)
                 if name != "criterion_" or list(module.parameters()):
                     module.load_state_dict(last.state_dict())
+        for name, weight in net.module_.named_parameters():
+            weight.requires_grad_(weight.requires_grad and name not in self._frozen)
         self._train(net, data, known=self.model)
         return True
 
@@ -96,12 +101,13 @@ class NetLearner(Learner):
             dtype = self._prepare.dtype if is_binary else "int64"
             targets = codes[np.searchsorted(classes, y)].astype(dtype)
         else:
-            model = AdaptedRegressor(net, y.shape[1:], self._prepare)
-            # The output's own shape: a 1-D y would broadcast against a column.
-            targets = y.reshape(len(y), *self._shape).astype(self._prepare.dtype)
+            shape, targets = self.score.output_shape(y), y.astype(self._prepare.dtype)
+            model = AdaptedRegressor(net, shape, self._prepare)
+            if shape == y.shape[1:]:  # A 1-D y would broadcast against a column.
+                targets = targets.reshape(len(y), *self._shape)
         if self.score.classifies and known is None:
             _check_probabilities(net, take(X, np.arange(min(256, len(data)))))
-        train(net, X, targets, data.params)
+        train(net, X, targets, data.params, data.weights)
         if not np.isfinite(quick_outputs(net, self._sample)).all():
             raise ValueError(
                 "The net's outputs became NaN or infinite in training. "
@@ -125,11 +131,11 @@ class NetLearner(Learner):
 def adapt_fitted_net(net: Any, data: TrainingList, score: Score) -> Adapter:
     """Let a net that was fitted elsewhere take the user's X."""
     if not score.classifies:
-        return AdaptedRegressor(net, data.y.shape[1:], NetInput(net.module_))
+        return AdaptedRegressor(net, score.output_shape(data.y), NetInput(net))
     labels = np.asarray(net.classes_)
     codes = labels if labels.dtype.kind in "iu" else np.arange(len(labels))
     order = np.argsort(labels)
-    return AdaptedClassifier(net, labels[order], codes[order], NetInput(net.module_))
+    return AdaptedClassifier(net, labels[order], codes[order], NetInput(net))
 
 
 def _code(y: NDArray[Any], width: int) -> tuple[NDArray[Any], NDArray[np.intp]]:

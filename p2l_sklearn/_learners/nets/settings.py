@@ -1,13 +1,11 @@
-"""The changes that a net needs to run inside the loop, and the nets to refuse."""
+"""The changes that a net needs to run inside the loop."""
 
-import warnings
 from typing import Any
 
 import torch
-from skorch.callbacks import Callback, EarlyStopping, LoadInitState
+from skorch.callbacks import Callback, EarlyStopping
 
-from p2l_sklearn._errors import CertificateWarning, SetupError
-from p2l_sklearn._learners.parts import parts
+from p2l_sklearn._learners.nets.outside import keep_to_itself
 from p2l_sklearn._naming import stored
 
 
@@ -40,7 +38,7 @@ def ready_for_loop(net: Any) -> None:
     # Callbacks may need validation scores, but no pick may be withheld for them.
     validates = bool(net.train_split and callbacks)
     net.train_split = validate_on_training_rows if validates else None
-    net.callbacks = [*callbacks, PassOnInterrupt()]
+    net.callbacks = [*callbacks, *keep_to_itself(net, callbacks), PassOnInterrupt()]
     net.verbose = 0
     if str(net.device).startswith("cuda"):
         # Its generators must exist before they can be seeded.
@@ -51,34 +49,3 @@ def ready_for_loop(net: Any) -> None:
 def validate_on_training_rows(dataset: Any, y: Any = None, **_: Any) -> tuple[Any, Any]:
     """Stand in for ``train_split``."""
     return dataset, dataset
-
-
-def check_starting_weights(net: Any) -> None:
-    """Let no weights that may have seen the certifying rows in unnoticed."""
-    given = list(parts(net))
-    if any(isinstance(part, LoadInitState) for part in given):
-        raise SetupError(
-            "The net has a LoadInitState callback, which loads weights that may have "
-            "seen the certifying rows. Remove it, and pass a net that was trained on "
-            "other data as initial_estimator."
-        )
-    modules = [part for part in given if isinstance(part, torch.nn.Module)]
-    weights = [weight for module in modules for weight in module.parameters()]
-    remedy = (
-        "Give the net the module's class, or a function that builds it, and pass a "
-        "net that was trained on other data as initial_estimator."
-    )
-    if weights and (net.initialized_ or any(w.grad is not None for w in weights)):
-        raise SetupError(
-            "The net holds a module instance that has been fitted, and its clones "
-            "would keep those weights. If they saw any of these rows, the certificate "
-            f"would be void. {remedy}"
-        )
-    if weights:
-        warnings.warn(
-            "The net holds a module instance, so training starts from the weights in "
-            "it. The certificate holds only if they were never trained on these rows. "
-            f"{remedy}",
-            CertificateWarning,
-            stacklevel=2,
-        )

@@ -10,6 +10,9 @@ import torch
 from skorch.dataset import Dataset
 from torch.utils.data import DataLoader
 
+from p2l_sklearn._data.rows import library, repeats, take
+from p2l_sklearn._engine.ranking import Floats
+
 _STOCK_NETS = (
     skorch.NeuralNetBinaryClassifier,
     skorch.NeuralNetClassifier,
@@ -37,20 +40,31 @@ class Slices:
         return len(self._starts)
 
     def __iter__(self) -> Iterator[Any]:
-        order = torch.randperm(len(self.dataset)).numpy() if self.shuffle else None
+        size = len(self.dataset)
+        order = torch.randperm(size).numpy() if self.shuffle else np.arange(size)
         for start in self._starts:
-            rows = slice(start, start + self.batch_size)
-            yield self.dataset[rows if order is None else order[rows]]
+            # Never a slice: a forward that works in place must get a copy.
+            yield self.dataset[order[start : start + self.batch_size]]
 
 
-def train(net: Any, X: Any, y: Any, params: dict[str, Any]) -> None:
+def train(
+    net: Any, X: Any, y: Any, params: dict[str, Any], weights: Floats | None
+) -> None:
     """Train an initialized net on every row, from the weights that it has."""
     params = dict(params)
     net.max_epochs = params.pop("epochs", net.max_epochs)
-    _avoid_last_batch_of_one(net, len(y))
     slices = isinstance(X, np.ndarray) and _can_slice(net, "iterator_train")
-    if slices and not params and _is_plain(net):
-        _train_plain(net, X, y)
+    is_plain = slices and not params and _is_plain(net)
+    if weights is not None:
+        weighs = is_plain and _can_weigh(net.criterion_)
+        if not (weighs and net.get_params_for("iterator_train").get("shuffle")):
+            # Mixed, or the last batches of each epoch would hold nothing but picks.
+            rows = np.arange(len(y)) if weighs else repeats(weights)
+            rows = rows[torch.randperm(len(rows)).numpy()]
+            X, y, weights = take(X, rows), y[rows], weights[rows] if weighs else None
+    _avoid_last_batch_of_one(net, len(y))
+    if is_plain:
+        _train_plain(net, X, y, weights)
     else:
         _train_through_skorch(net, X, y, params, slices)
 
@@ -90,6 +104,15 @@ def _is_plain(net: Any) -> bool:
     )
 
 
+def _can_weigh(criterion: Any) -> bool:
+    """Tell whether this is a stock criterion that takes a plain mean over the rows."""
+    return (
+        library(criterion) == "torch"
+        and getattr(criterion, "reduction", None) == "mean"
+        and getattr(criterion, "weight", None) is None
+    )
+
+
 def _can_slice(net: Any, loader: str) -> bool:
     return (
         type(net) in _STOCK_NETS
@@ -108,25 +131,32 @@ def _avoid_last_batch_of_one(net: Any, n_rows: int) -> None:
         net.iterator_train__batch_size = size
 
 
-def _train_plain(net: Any, X: Any, y: Any) -> None:
+def _train_plain(net: Any, X: Any, y: Any, weights: Floats | None) -> None:
     """Take skorch's own steps, without its callbacks and per-batch records."""
     net.check_data(X, y)
     settings = {"batch_size": net.batch_size, **net.get_params_for("iterator_train")}
     if settings["batch_size"] == -1:
         settings["batch_size"] = len(y)
-    tensors = (torch.as_tensor(array, device=net.device) for array in (X, y))
+    arrays = [X, y]
+    if weights is not None:
+        arrays.append((weights / weights.mean()).astype("float32"))
+        net.criterion_.reduction = "none"
+    tensors = (torch.as_tensor(array, device=net.device) for array in arrays)
     loader = Slices(torch.utils.data.TensorDataset(*tensors), **settings)
-    fixed_batches = None if loader.shuffle else list(loader)
     net.module_.train()
     # The binary net reshapes its output. The others' infer only moves X to the device.
     forward = net.infer if type(net) is _STOCK_NETS[0] else net.module_
 
-    def gradients(X_batch: Any, y_batch: Any) -> Any:
+    def gradients(X_batch: Any, y_batch: Any, weights: Any = None) -> Any:
         net.optimizer_.zero_grad()
         loss = net.get_loss(forward(X_batch), y_batch, X=X_batch, training=True)
+        if weights is not None:
+            loss = (weights * loss.reshape(len(weights), -1).mean(dim=1)).mean()
         loss.backward()
         return loss
 
     for _ in range(net.max_epochs):
-        for batch in fixed_batches or loader:
+        for batch in loader:
             net.optimizer_.step(partial(gradients, *batch))
+    if weights is not None:
+        net.criterion_.reduction = "mean"

@@ -1,0 +1,1 @@
+"""Claims about classes, subgroups and losses, from a finished fit."""
