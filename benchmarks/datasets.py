@@ -81,7 +81,13 @@ def with_preprocessing(model: Any) -> Pipeline:
 
 
 def load_binary_mnist(path: Path | None) -> tuple[np.ndarray, ...]:
-    """Return X, y, X_test, y_test, with pixels in [0, 1] and digits 5-9 as class 1."""
+    """Return MNIST with digits 5-9 as class 1."""
+    X, y, X_test, y_test = load_mnist(path)
+    return X, (y >= 5).astype(np.int64), X_test, (y_test >= 5).astype(np.int64)
+
+
+def load_mnist(path: Path | None) -> tuple[np.ndarray, ...]:
+    """Return X, y, X_test, y_test, with pixels in [0, 1]."""
     if path is None:
         pixels, digits = fetch_openml("mnist_784", return_X_y=True, as_frame=False)
     else:
@@ -89,5 +95,5 @@ def load_binary_mnist(path: Path | None) -> tuple[np.ndarray, ...]:
             pixels = np.concatenate([arrays["x_train"], arrays["x_test"]])
             digits = np.concatenate([arrays["y_train"], arrays["y_test"]])
     X = pixels.reshape(len(pixels), -1).astype(np.float32) / 255
-    y = (digits.astype(int) >= 5).astype(np.int64)
+    y = digits.astype(np.int64)
     return X[:60_000], y[:60_000], X[60_000:], y[60_000:]

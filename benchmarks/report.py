@@ -3,13 +3,15 @@
 import os
 import platform
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import sklearn
+from joblib import Parallel, delayed
 from threadpoolctl import threadpool_info
+from tqdm import tqdm
 
 
 def print_table(table: pd.DataFrame, digits: int = 3) -> None:
@@ -40,3 +42,12 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = function()
     return time.perf_counter() - start, result
+
+
+def run_all(
+    trial: Callable[..., Any], jobs: Iterable[tuple[Any, ...]], n_jobs: int = 1
+) -> list[Any]:
+    """Run a trial for each tuple of arguments, with a progress bar."""
+    jobs = list(jobs)
+    run = Parallel(n_jobs, return_as="generator")
+    return list(tqdm(run(delayed(trial)(*job) for job in jobs), total=len(jobs)))

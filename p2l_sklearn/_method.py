@@ -10,9 +10,17 @@ from typing import Any
 import numpy as np
 
 from p2l_sklearn._checks import check_settings
-from p2l_sklearn._data.rows import chunks, indexable, n_rows, take, where_possible
+from p2l_sklearn._data.rows import (
+    chunks,
+    indexable,
+    n_rows,
+    spread_across_batches,
+    take,
+    where_possible,
+)
 from p2l_sklearn._engine.certify import certify
 from p2l_sklearn._engine.choice import Request, choose
+from p2l_sklearn._engine.goals import LastPick
 from p2l_sklearn._engine.loop import Round, run
 from p2l_sklearn._engine.ranking import Floats, Positions, Scores, judge
 from p2l_sklearn._engine.split import Rows, Split, draw_split
@@ -134,7 +142,10 @@ def pick_to_learn(
     decider = pretrain(split)
     goal, schedule = choose(request, split, decider, pretrain)
     outcome = run(decider, split.certifying, goal, schedule)
-    claim = goal.claim(outcome.last_pick, threshold)
+    fails, last_loss = outcome.last_pick
+    if goal.has_fixed_size and last_loss < np.inf:
+        last_loss += decider.rounding_slack(outcome.picks[-4:], last_loss)
+    claim = goal.claim(LastPick(fails, last_loss), threshold)
     failure = exceeds("loss", claim.threshold)
     certificate = certify(
         claim, outcome, failure=failure, n_samples=split.n, delta=float(delta)
@@ -194,6 +205,11 @@ class _Decider:
             if not is_scored and len(rows) == self._split.n:
                 self._losses(rows[:1])  # It raises on every row: show the bug.
         return judge(losses, self._threshold)
+
+    def rounding_slack(self, rows: Positions, loss: float) -> float:
+        """Allow for last digits that move with the batch, as in single precision."""
+        with global_seeds(self._seed):
+            return 4 * spread_across_batches(self._losses, rows) + 2e-6 * abs(loss)
 
     def trouble(self) -> str | None:
         if not self._errors:

@@ -127,3 +127,14 @@ def test_bad_input(changes, error, message):
     arguments = {"fit": box, "loss": outside, "data": POINTS, **START, **changes}
     with pytest.raises(error, match=message):
         pick_to_learn(**arguments)
+
+
+def test_a_found_threshold_allows_for_single_precision():
+    def jittery(_, rows):  # As in a matrix product, the last digits follow the batch.
+        return rows + np.float32(1e-4) * (len(rows) == 1)
+
+    data = np.resize(np.float32([1, 2]), 100)
+    result = pick_to_learn(
+        lambda *_: 0, jittery, data, initial=0, threshold=None, target_risk=0.1
+    )
+    assert jittery(0, data[1:2]) <= result.threshold < 2.001

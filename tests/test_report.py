@@ -77,7 +77,7 @@ def test_with_no_budget_it_is_a_hold_outs_report():
     assert report.bound("risk") == pytest.approx(
         upper(model.predict(X[rows]) != y[rows])
     )
-    assert report.bound("balanced_accuracy") == report.bound("recall")
+    assert "balanced_accuracy" not in str(report)  # It would be one class's recall.
 
 
 @pytest.mark.parametrize(
@@ -106,6 +106,8 @@ def test_a_prevalence_bounds_false_alarms_class_by_class():
     misses, first, second = (
         epsilon(e.k + e.c, e.n, 0.05 / 3) for e in report.claims[0].evidence
     )
+    assert "precision at prevalence 0.01" in str(report)
+    assert "class '$^$', share 0.9" in str(report)
     hits = 0.01 * (1 - misses)
     assert report.bound("precision") == pytest.approx(
         hits / (hits + 0.09 * first + 0.9 * second)
@@ -247,6 +249,7 @@ def test_other_rows_and_a_changed_model_are_refused():
         ({}, {"metrics": "abstention"}, "needs predict_set"),
         ({}, {"metrics": "mean_loss"}, "needs a finite max_loss"),
         ({}, {"quantiles": [1]}, "strictly between"),
+        ({}, {"metrics": "balanced_accuracy", "labels": {"c"}}, "two or more labels"),
         ({}, {"labels": [2]}, "None of labels"),
         ({}, {"by": BY[1:]}, "one value for each row"),
         ({}, {"delta": 5}, "delta=5"),

@@ -1,6 +1,7 @@
 """One fit of Pick-to-Learn with the paper's choices, and the bounds that it gives."""
 
 import dataclasses
+import math
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -49,7 +50,11 @@ def p2l_trial(
         shuffle=False,  # The rows are in random order, and the baselines cut there too.
         random_state=seed,
     )
-    certificate = model.fit(X, y).certificate_
+    return _result(problem, model.fit(X, y), X_test, y_test)
+
+
+def _result(problem: Problem, model: Any, X_test: Any, y_test: Any) -> dict[str, Any]:
+    certificate = model.certificate_
     fields = [field.name for field in dataclasses.fields(certificate) if field.init]
     return {
         "k": certificate.compression_size,
@@ -57,6 +62,41 @@ def p2l_trial(
         "certificate": {name: getattr(certificate, name) for name in fields},
         "risk": float(np.mean(_fails(problem, model, X_test, y_test))),
     }
+
+
+def budget_trial(
+    problem: Problem,
+    *,
+    seed: int,
+    n_rows: int,
+    share: float,
+    net: dict[str, Any],
+    refit_epochs: int,
+    budget: int,
+    rounds: int,
+) -> dict[str, Any]:
+    """Refit on a fixed budget of picks, and count the rows that training visits."""
+    X, y, X_test, y_test = problem.sample(seed, n_rows)
+    model = _estimator(problem).set_params(
+        estimator=problem.net(**net),
+        pretrain_size=round(share * n_rows),
+        pick_budget=budget,
+        picks_per_round=math.ceil(budget / rounds),
+        refit_params={"max_epochs": refit_epochs},
+        shuffle=False,
+        random_state=seed,
+    )
+    result = _result(problem, model.fit(X, y), X_test, y_test)
+    sizes = round(share * n_rows) + np.cumsum(
+        [0] + [len(r.picks) for r in model.history_[:-1]]
+    )
+    visits = sizes[0] * net["max_epochs"] + sizes[1:].sum() * refit_epochs
+    return result | {"cost": float(visits / (0.7 * n_rows * net["max_epochs"]))}
+
+
+def budget_trial_bound(trial: Any, delta: float) -> float:
+    """Return the bound of a saved trial with a budget."""
+    return p2l_sklearn.Certificate(**trial.certificate | {"delta": delta}).risk_bound
 
 
 def p2l_trial_bound(trial: Any, delta: float, bound: str) -> float:

@@ -12,7 +12,7 @@ def add_plan_options(parser: argparse.ArgumentParser, **defaults: int) -> None:
     """Add the options that size an experiment."""
     add = parser.add_argument
     add("--trials", type=count, help="data sets at each method's best share")
-    add("--sweep-trials", type=count, help="data sets at the other shares")
+    add("--sweep-trials", type=count, help="data sets at other shares, to plot")
     add("--refit-epochs", type=count, help="P2L's epochs in a round")
     parser.set_defaults(**defaults)
 
@@ -25,7 +25,11 @@ def count(text: str) -> int:
 
 
 def splits(
-    options: argparse.Namespace, n_rows: int, best: float, shares: Sequence[float]
+    options: argparse.Namespace,
+    n_rows: int,
+    best: float,
+    shares: Sequence[float],
+    first: int = 0,
 ) -> list[dict[str, Any]]:
     """List the data sets at the paper's best share, then those of the sweep."""
     counts = {best: options.trials}
@@ -33,7 +37,7 @@ def splits(
     return [
         {"seed": seed, "n_rows": n_rows, "share": share}
         for share, count in counts.items()
-        for seed in range(count)
+        for seed in range(first, first + count)
     ]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks.paper.pick import p2l_trial_bound
+from benchmarks.paper.pick import budget_trial_bound, p2l_trial_bound
 
 TrialBound = Callable[[Any, float], float]
 
@@ -38,6 +38,11 @@ def p2l_rows(trials: pd.DataFrame, delta: float) -> dict[str, pd.DataFrame]:
         )
         for name in ("two-sided", "one-sided", "focused")
     }
+
+
+def budget_rows(trials: pd.DataFrame, delta: float) -> dict[str, pd.DataFrame]:
+    """Return the fits with a fixed budget."""
+    return {"P2L, budget": best_of_grid(trials, budget_trial_bound, delta)}
 
 
 def baseline_rows(

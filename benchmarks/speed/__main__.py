@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from benchmarks.report import print_machine, print_table, timed
-from benchmarks.speed import bound, cases
+from benchmarks.speed import bound, cases, tables
 from benchmarks.speed.probes import peak_bytes, time_shares
 
 
@@ -58,7 +59,7 @@ def measure(build: Callable[[int], cases.Case], repeats: int) -> dict[str, Any]:
 
 def main() -> None:
     """Print the table."""
-    names = [*all_cases(None), "bound"]
+    names = [*all_cases(None), "bound", "tables"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=names, default=names)
     parser.add_argument("--repeats", type=int, default=3)
@@ -72,6 +73,9 @@ def main() -> None:
     ]
     if rows:
         print_table(pd.DataFrame(rows))
+    if "tables" in args.cases:
+        with threadpool_limits(1):
+            print_table(pd.DataFrame(map(tables.measure, tables.problems())), digits=1)
     if "bound" in args.cases:
         rows = [bound.compare(k, 10**6, args.repeats) for k in (100, 10_000, 100_000)]
         print_table(pd.DataFrame(rows).astype({"k": str}), digits=1)

@@ -7,6 +7,7 @@ Numbers count at single precision, which forgives the last digits of a text file
 import hashlib
 from collections.abc import Mapping
 from numbers import Real
+from pickle import PicklingError
 from typing import Any
 
 import joblib
@@ -42,7 +43,7 @@ def _of_rows(X: Any) -> Hashes:
     if library(X) in ("pandas", "polars") and len(X.shape) == 2:
         total = np.zeros(len(X), dtype=np.uint64)
         for key, column in zip(_keys(X.shape[1]), columns(X), strict=True):
-            total += key * _cells(column)
+            total += key * _of_column(column)
         return total
     if isinstance(X, list | tuple):
         return np.array([_of_item(item) for item in X], dtype=np.uint64)
@@ -50,6 +51,11 @@ def _of_rows(X: Any) -> Hashes:
     array = np.asarray(X)
     parts = [array[rows[0] : rows[-1] + 1] for rows in chunks(array, np.arange(len(X)))]
     return np.concatenate([_combine(_cells(p).reshape(len(p), -1)) for p in parts])
+
+
+def _of_column(column: NDArray[Any]) -> Hashes:
+    # A polars column can hold an array or a struct in each row.
+    return _cells(column) if column.ndim == 1 else _scramble(_of_rows(column))
 
 
 def _of_item(item: Any) -> int:
@@ -87,7 +93,10 @@ def _of_object(item: Any) -> int:
         return int(_scramble(np.array([_of_item(item)], dtype=np.uint64))[0])
     if isinstance(item, Mapping):
         return _of_object(sorted(item.items(), key=lambda pair: str(pair[0])))
-    return _of_text(str(item) if isinstance(item, str) else joblib.hash(item))
+    try:
+        return _of_text(str(item) if isinstance(item, str) else joblib.hash(item))
+    except (PicklingError, TypeError, AttributeError):  # Its content can't be read.
+        return _of_text(type(item).__name__)
 
 
 def _of_text(text: str) -> int:

@@ -120,3 +120,15 @@ def where_possible(
                 on_error(int(batch[0]), error)
         else:
             yield batch, result
+
+
+def spread_across_batches(
+    losses: Callable[[Positions], Floats], rows: Positions
+) -> float:
+    """Return how far the finite losses of a few rows move with their batch."""
+    seen: dict[int, list[float]] = {}
+    batches = [*rows[:, None], rows[:2], rows, np.tile(rows, 9)]
+    for batch, found in where_possible(losses, batches):
+        for row, loss in zip(batch[found < np.inf], found[found < np.inf], strict=True):
+            seen.setdefault(row, []).append(loss)
+    return float(max((max(each) - min(each) for each in seen.values()), default=0.0))

@@ -21,7 +21,7 @@ _THRESHOLD_ROUNDS = 6
 
 # Refits help less, the more rows are hard. If the pretrained model fails this share of
 # its own rows, and that stands for this many certifying rows, there are only a few.
-_NOISY_SHARE, _NOISY_COUNT, _NOISY_ROUNDS = 0.03, 100, 3
+_NOISY_SHARE, _NOISY_COUNT, _NOISY_ROUNDS, _NOISY_ROUNDS_COLD = 0.03, 100, 3, 2
 # A model that learns its own rows by heart shows the noise in its picks instead.
 _MOST_PICKED, _MOST_PICKED_COLD, _ALWAYS_ALLOWED = 0.15, 0.08, 40
 
@@ -106,8 +106,9 @@ def _open_ended(request: Request, split: Split, pretrained: Trainee) -> Schedule
     if split.n >= 2 * _NOISY_COUNT:
         share = rehearsal.share_of_own_rows_failed(split, pretrained)
     if share >= _NOISY_SHARE and share * split.n >= _NOISY_COUNT:
-        count = round(share * split.n / (_NOISY_ROUNDS + 1))
-        return Steady(count=count, most_picks=_NOISY_ROUNDS * count)
+        rounds = _NOISY_ROUNDS_COLD if request.refits_cold else _NOISY_ROUNDS
+        count = round(share * split.n / (rounds + 1))
+        return Steady(count=count, most_picks=rounds * count)
     most = _MOST_PICKED_COLD if request.refits_cold else _MOST_PICKED
     m = len(split.pretraining_units)
     return Growing(

@@ -23,7 +23,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from p2l_sklearn._compat import upgrade
 from p2l_sklearn._data.rows import indexable, n_rows, plain_label
 from p2l_sklearn._errors import CertificateWarning
-from p2l_sklearn._estimators.fit_params import addressed
+from p2l_sklearn._estimators.fit_params import addressed, requests_groups
 from p2l_sklearn._estimators.fitting import Fit, solve
 from p2l_sklearn._estimators.inputs import tags_of
 from p2l_sklearn._estimators.problem import (
@@ -145,10 +145,16 @@ class BaseP2L(MetaEstimatorMixin, BaseEstimator):
         default = type(self)._default_estimator
         return default() if self.estimator is None else self.estimator
 
+    def _settings(self) -> dict[str, Any]:
+        """Return the parameters, with any that a subclass's constructor lacks."""
+        added = upgrade({}, self._classifies)
+        own = {name: getattr(self, name, default) for name, default in added.items()}
+        return own | dict(self.get_params(deep=False))
+
     def _problem(
         self, data: Data, constants: Mapping[str, Any] = CONSTANTS, **changes: Any
     ) -> Problem:
-        params = self.get_params(deep=False) | changes
+        params = self._settings() | changes
         data = self._routed(data, constants["splits_groups"])
         return make_problem(params, self._base, self._classifies, data, constants)
 
@@ -161,7 +167,8 @@ class BaseP2L(MetaEstimatorMixin, BaseEstimator):
             if groups is None and is_per_row and splits_groups:
                 data = data._replace(groups=value)
         if get_config()["enable_metadata_routing"]:
-            given = params if groups is None else params | {"groups": groups}
+            is_asked = groups is not None and requests_groups(self._base)
+            given = params | {"groups": groups} if is_asked else params
             routed = given and process_routing(self, "fit", **given)["estimator"]["fit"]
             return data._replace(params=dict(routed))
         return data._replace(params=addressed(params, groups, self._base))
@@ -173,7 +180,7 @@ class BaseP2L(MetaEstimatorMixin, BaseEstimator):
 
         Return what to warn of.
         """
-        problem, params = self._problem(data), self.get_params(deep=False)
+        problem, params = self._problem(data), self._settings()
         request = make_request(params, problem, n_candidates)
         facts = {
             "delta": float(self.delta),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from p2l_sklearn._data.outputs import Outputs
-from p2l_sklearn._data.rows import where_possible
+from p2l_sklearn._data.rows import spread_across_batches, where_possible
 from p2l_sklearn._engine.loop import Outcome
 from p2l_sklearn._engine.ranking import Floats, Positions
 from p2l_sklearn._errors import SetupError
@@ -65,18 +65,6 @@ def rounding_slack(
     near = np.concatenate([picks[-_ROWS_ALONE:], problem.split.pretraining[:3]])
     measured = spread_across_batches(losses, near)
     return 4 * measured + _last_digits(problem, trainee, picks, loss)
-
-
-def spread_across_batches(
-    losses: Callable[[Positions], Floats], rows: Positions
-) -> float:
-    """Return how far the finite losses of a few rows move with their batch."""
-    seen: dict[int, list[float]] = {}
-    batches = [*rows[:, None], rows[:2], rows, np.tile(rows, 9)]
-    for batch, found in where_possible(losses, batches):
-        for row, loss in zip(batch[found < np.inf], found[found < np.inf], strict=True):
-            seen.setdefault(row, []).append(loss)
-    return float(max((max(each) - min(each) for each in seen.values()), default=0.0))
 
 
 def _last_digits(

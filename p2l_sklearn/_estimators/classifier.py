@@ -35,7 +35,7 @@ class NoSetsError(AttributeError, ValueError):
 
 def _has_sets(self: BaseP2L) -> bool:
     certificate = getattr(self, "certificate_", None)
-    is_asked = self.target_risk is not None and vars(self)["target_class"] is None
+    is_asked = self.target_risk is not None and vars(self).get("target_class") is None
     if not (certificate.region == "set" if certificate else is_asked):
         raise NoSetsError(
             "predict_set is certified only with a target for all classes. "

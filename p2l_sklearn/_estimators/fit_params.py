@@ -76,6 +76,14 @@ def splits_by_group(cv: Any) -> bool:
     return bool(get_routing_for_object(cv).consumes("split", ["groups"]))
 
 
+def requests_groups(estimator: Any) -> bool:
+    """Tell whether metadata routing would send ``groups`` to this estimator's fit."""
+    try:
+        return bool(get_routing_for_object(estimator).consumes("fit", ["groups"]))
+    except NotImplementedError:
+        return False
+
+
 def _shifts_predictions(name: str, base: Any) -> bool:
     return name.rpartition("__")[2] in _OFFSETS or (
         hasattr(final_step(base), "predict")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from p2l_sklearn._data.outputs import final_step
 from p2l_sklearn._engine.loop import Round
 from p2l_sklearn._estimators.fitting import Fit
 from p2l_sklearn._estimators.problem import Problem
@@ -61,14 +62,16 @@ def bias_warning(fit: Fit) -> list[str]:
     """Return what ``predict_proba`` should say the first time, if anything."""
     trained_on, problem = fit.trainee.trained_on, fit.problem
     share = 1 - len(problem.split.pretraining) / max(1, len(trained_on))
-    is_weighted = problem.reweights and len(problem.split.pretraining) > 0
+    # Trees that are grown on every row until they are pure pay weights no heed.
+    heeds = getattr(final_step(problem.templates.first), "bootstrap", True)
+    is_weighted = problem.reweights and heeds and len(problem.split.pretraining) > 0
     if is_weighted or share < _BIASING_SHARE:
         return []
     return [
         f"These probabilities are biased: {share:.0%} of the model's training rows "
         "were picked for being hard, and no stand-in weights made up for that. A rare "
         "class can come out 1.5 times too likely. The certificate is not affected. Use "
-        "pretraining rows with an estimator that takes sample_weight and "
+        "pretraining rows with an estimator that heeds sample_weight and "
         "reweight='auto', or pick_budget=0."
     ]
 

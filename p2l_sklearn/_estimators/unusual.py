@@ -64,7 +64,7 @@ def _unusual(X: Any, pretraining: Positions) -> Iterator[tuple[str, Mask]]:
             yield kind, np.isin(np.arange(X.shape[0]), entries.row[test(entries.data)])
         return
     if library(X) in ("pandas", "polars") and len(X.shape) == 2:
-        parts = list(columns(X))
+        parts = [part for column in columns(X) for part in column.reshape(len(X), -1).T]
     elif isinstance(X, np.ndarray) and X.dtype.kind == "f" and not np.isfinite(X).all():
         parts = list(X.reshape(len(X), -1).T)
     else:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sklearn import get_config
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from p2l_sklearn._data.outputs import final_step
@@ -101,7 +102,7 @@ def choose_reweighting(estimator: Any, reweight: bool | str, classifies: bool) -
     last = _opened(estimator)[0]
     inner = [part for part in parts(last) if hasattr(part, "fit")]
     # With routing, a meta-estimator passes on only what the user has requested.
-    is_routed = get_config()["enable_metadata_routing"] and len(inner) > 1
+    is_routed = get_config()["enable_metadata_routing"] and _is_router(last)
     can = is_net(last) or (
         not is_routed and all(has_fit_parameter(p, "sample_weight") for p in inner)
     )
@@ -113,6 +114,13 @@ def choose_reweighting(estimator: Any, reweight: bool | str, classifies: bool) -
             "within it, takes no sample_weight. Use reweight='auto'."
         )
     return bool(reweight)
+
+
+def _is_router(estimator: Any) -> bool:
+    try:
+        return isinstance(get_routing_for_object(estimator), MetadataRouter)
+    except NotImplementedError:  # AdaBoost, for one, takes no metadata with routing.
+        return True
 
 
 def _opened(estimator: Any) -> tuple[Any, str, int]:

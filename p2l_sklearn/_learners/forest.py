@@ -5,6 +5,7 @@ Every cold refit of a forest makes new mistakes, and each of them counts as a pi
 
 import math
 from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class ForestLearner(Learner):
 
     def start(self, estimator: Any, data: TrainingList) -> None:
         """Grow every tree."""
-        self.model, self._size = data.fit(clone(estimator)), len(data)
+        self.model, self._size = _grow(clone(estimator), data), len(data)
 
     def resume(self, estimator: Any, data: TrainingList) -> bool:
         """Replace some trees, unless a class is new."""
@@ -46,9 +47,20 @@ class ForestLearner(Learner):
         fresh = clone(estimator)
         seed = int(check_random_state(fresh.random_state).randint(2**31))
         fresh.set_params(n_estimators=count, random_state=derive(seed, len(data)))
-        if not np.array_equal(data.fit(fresh).classes_, self.model.classes_):
+        if not np.array_equal(_grow(fresh, data).classes_, self.model.classes_):
             return False
         model = copy(self.model)
         model.estimators_ = self.model.estimators_[count:] + fresh.estimators_
         self.model, self._size = model, len(data)
         return True
+
+
+def _grow(forest: Any, data: TrainingList) -> Any:
+    """Fit so that a row's chance of being in a tree follows its stand-in weight.
+
+    A leaf is pure however often a row was drawn, so only its presence counts.
+    """
+    if data.weights is None or not forest.bootstrap or forest.max_samples:
+        return data.fit(forest)
+    chances = np.minimum((1 - 1 / math.e) * data.weights / data.weights.mean(), 0.95)
+    return replace(data, weights=-np.log1p(-chances)).fit(forest)

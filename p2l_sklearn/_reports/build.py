@@ -56,7 +56,8 @@ def certified_report(
         it has ``predict_set``. A regressor's is the risk and the quantiles. Giving
         ``quantiles`` or ``max_loss`` adds that metric to the default.
     labels : list, default=None
-        The classes to report. By default, those of the pretraining rows.
+        The classes to report. By default, those of the pretraining rows. A balanced
+        accuracy is over these, and is in the default only if they leave none out.
     by : array-like, default=None
         Each row's subgroup: **a fixed function of the row, never of the model**.
         Each metric is then also given for each subgroup.
@@ -92,10 +93,11 @@ def certified_report(
     check_settings({"delta": delta})
     observed = Observed(found.estimator, found.transformed(X), y)
     names = _metric_names(metrics, found.estimator, quantiles, max_loss)
+    known = []
     if set(names) & set(_OF_CLASSES):
         known = _fixed_in_advance("labels", labels, observed.table.y, observed)
-    else:
-        known = []
+    if "balanced_accuracy" in names and not _can_balance(known, metrics, observed):
+        names.remove("balanced_accuracy")
     settings = (
         known,
         _checked_prevalence(prevalence, known, by, names),
@@ -155,6 +157,21 @@ def _metric_names(metrics: Any, model: Any, quantiles: Any, max_loss: Any) -> li
     return names
 
 
+def _can_balance(labels: list[Any], metrics: Any, observed: Observed) -> bool:
+    """Tell whether to give a balanced accuracy. Unasked, it must cover every class."""
+    if metrics is None:
+        pretraining = observed.table.y[observed.model.pretrain_set_]
+        return len(labels) > 1 and set(map(_python, np.unique(pretraining))) <= set(
+            labels
+        )
+    if len(labels) < 2:
+        raise ValueError(
+            f"balanced_accuracy needs two or more labels, and there are {labels}. "
+            "For one class, ask for its recall."
+        )
+    return True
+
+
 def _fixed_in_advance(
     name: str, given: Any, values: Any, observed: Observed
 ) -> list[Any]:
@@ -166,7 +183,9 @@ def _fixed_in_advance(
                 f"There are no pretraining rows to take {name} from. Pass {name}."
             )
     else:
-        found = np.array(given, dtype=object, ndmin=1)
+        found = np.array(
+            list(given) if isinstance(given, set) else given, dtype=object, ndmin=1
+        )
         if not any((values == value).any() for value in found):
             raise ValueError(
                 f"None of {name}={given!r} occurs. The rows have "
@@ -209,7 +228,10 @@ def _checked_prevalence(
         )
     pairs = prevalence.items() if hasattr(prevalence, "items") else []
     shares = {_python(label): float(share) for label, share in pairs}
-    is_whole = math.isclose(sum(shares.values()), 1) and min(shares.values()) >= 0
+    is_whole = (
+        math.isclose(sum(shares.values()), 1, rel_tol=1e-6)
+        and min(shares.values()) >= 0
+    )
     if not is_whole or set(labels) - shares.keys():
         raise ValueError(
             f"prevalence={prevalence!r} must be a dict that gives every class a share, "

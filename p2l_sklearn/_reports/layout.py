@@ -16,7 +16,7 @@ def as_text(claims: Sequence[CertifiedClaim], delta: float, fit: Record) -> str:
     rows = _rows(claims)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([_heading(delta, fit), "", *lines, "", *_notes(fit)])
+    return "\n".join([_heading(delta, fit), "", *lines, "", *_notes(claims, fit)])
 
 
 def as_html(claims: Sequence[CertifiedClaim], delta: float, fit: Record) -> str:
@@ -28,7 +28,7 @@ def as_html(claims: Sequence[CertifiedClaim], delta: float, fit: Record) -> str:
 
     header, *rows = _rows(claims)
     table = line(header, "th") + "".join(line(row, "td") for row in rows)
-    notes = "".join(f"<p>{escape(note)}</p>" for note in _notes(fit))
+    notes = "".join(f"<p>{escape(note)}</p>" for note in _notes(claims, fit))
     return (  # The two classes keep MathJax from reading a user's dollar signs.
         '<div class="tex2jax_ignore mathjax_ignore">'
         f"<p><b>{escape(_heading(delta, fit))}</b></p>"
@@ -44,7 +44,9 @@ def figure(claim: CertifiedClaim) -> str:
 
 
 def metric_name(claim: CertifiedClaim) -> str:
-    """Name a claim's metric, with its quantile or the cut-off of its mean."""
+    """Name a claim's metric, with any prevalence, quantile or cut-off."""
+    if claim.formula == "precision_at_prevalence":
+        return f"precision at prevalence {claim.evidence[0].value:g}"
     if claim.formula == "area":
         return f"{claim.metric} up to {claim.evidence[-1].value:g}"
     return claim.metric + ("" if claim.quantile is None else f" {claim.quantile:g}")
@@ -59,6 +61,8 @@ def _rows(claims: Sequence[CertifiedClaim]) -> list[list[str]]:
         shown = claim.evidence[:1] if claim.formula == "area" else claim.evidence
         for item in shown:
             note = item.event if len(shown) > 1 else ""
+            if claim.formula == "precision_at_prevalence":
+                note += f", share {item.value:g}"
             if claim.rows_needed and any(lead):
                 note = f"too few rows: {claim.rows_needed} needed"
             counts = [str(item.n), str(item.k), str(item.c), f"{item.delta:.4g}"]
@@ -73,11 +77,16 @@ def _heading(delta: float, fit: Record) -> str:
     return f"With confidence {confidence(delta)}, all of these hold for {unit}."
 
 
-def _notes(fit: Record) -> list[str]:
+def _notes(claims: Sequence[CertifiedClaim], fit: Record) -> list[str]:
     notes = [
         f"n: certifying {fit.unit}s. k: picks among them that had a say. "
         "c: others in the event."
     ]
+    if any(claim.formula == "precision_at_prevalence" for claim in claims):
+        notes.append(
+            "A precision at a prevalence is for rows in which the classes have the "
+            "shares shown, and each class looks as it does here."
+        )
     if fit.n_candidates > 1:
         notes.append(f"δ is also shared among {fit.n_candidates} candidates.")
     return notes + [f"Caveat: {text}" for text in fit.caveats]

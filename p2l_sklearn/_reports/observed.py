@@ -8,13 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2l_sklearn._data.fingerprint import fingerprint, row_hashes
-from p2l_sklearn._data.rows import chunks, n_rows, take, where_possible
+from p2l_sklearn._data.rows import (
+    chunks,
+    n_rows,
+    spread_across_batches,
+    take,
+    where_possible,
+)
 from p2l_sklearn._data.table import Table
 from p2l_sklearn._engine.ranking import Floats, Mask, Positions, round_up
-from p2l_sklearn._estimators.batches import spread_across_batches
 from p2l_sklearn._estimators.inputs import check_X, check_y
 from p2l_sklearn._estimators.scorer import Scorer
 from p2l_sklearn._estimators.witness import differ
+from p2l_sklearn._scores.cut_off import CutOffClassifier
 
 
 class Observed:
@@ -100,13 +106,13 @@ class Observed:
         ranked = model._score.ranked(self.y)
         unpicked = ranked & ~np.isin(self.rows, picks)
         remaining = ~np.isin(self.rows, [row for e in earlier for row in e.picks])
+        is_cut = isinstance(model.estimator_, CutOffClassifier)
         # One row may lie on the boundary, where another machine's rounding moves it.
         return bool(
             picks == model.compression_set_.tolist()
             and len(picks) == certificate.compression_size
             and np.count_nonzero(ranked) == certificate.n_samples
-            and getattr(model.estimator_, "cut_off", model.decision_threshold_)
-            == model.decision_threshold_
+            and (not is_cut or model.estimator_.cut_off == model.decision_threshold_)
             and not differ(was[is_scored], now[is_scored]).any()
             and (certificate.risk_bound == 1 or self.fails[unpicked].sum() <= 1)
             and (

@@ -82,15 +82,14 @@ class Report:
 
         first = ("n", "k", "c", "delta", "table")
         rows = [
-            {name: value for name, value in vars(claim).items() if name != "formula"}
-            | {name: getattr(claim.evidence[0], name) for name in first}
+            vars(claim) | {name: getattr(claim.evidence[0], name) for name in first}
             for claim in self.claims
         ]
         frame = pd.DataFrame(rows)
         for name in ("label", "subgroup"):  # Or a None would turn 1 into 1.0.
             frame[name] = pd.Series([row[name] for row in rows], dtype=object)
         names = ["metric", "label", "subgroup", "quantile", "side", "bound"]
-        return frame[[*names, *first, "rows_needed", "evidence"]]
+        return frame[[*names, *first, "rows_needed", "formula", "evidence"]]
 
     def to_dict(self) -> dict[str, Any]:
         """Return a record that ``json.dumps`` writes as strict JSON."""

@@ -1,5 +1,6 @@
 """Finding the P2L estimator inside Pipelines and searches, and what they cost it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ class Unwrapped(NamedTuple):
     estimator: BaseP2L
     steps_ahead: list[Any]
     n_candidates: int  # From scikit-learn's searches. P2LSearch charges its own.
+    caveats: tuple[str, ...]
 
     def transformed(self, X: Any) -> Any:
         """Return X as it reaches the estimator."""
@@ -64,9 +66,10 @@ def get_certificate(model: Any) -> Certificate:
     >>> get_certificate(search).n_candidates
     2
     """
-    estimator, _, count = unwrap(model)
-    certificate: Certificate = estimator.certificate_
-    return replace(certificate, n_candidates=certificate.n_candidates * count)
+    found = unwrap(model)
+    own: Certificate = found.estimator.certificate_
+    count, caveats = own.n_candidates * found.n_candidates, own.caveats + found.caveats
+    return replace(own, n_candidates=count, caveats=caveats)
 
 
 def risk_bound_scorer(estimator: Any, X: Any, y: Any = None, **_: Any) -> float:
@@ -91,7 +94,7 @@ def risk_bound_scorer(estimator: Any, X: Any, y: Any = None, **_: Any) -> float:
 def unwrap(model: Any) -> Unwrapped:
     """Walk down to the P2L estimator, refusing whatever would void its certificate."""
     steps: list[Any] = []
-    count, groups_searches = 1, []
+    count, searches = 1, []
     while not isinstance(model, BaseP2L):
         if isinstance(model, FrozenEstimator):
             check_none_ahead_of_frozen(steps)
@@ -105,19 +108,29 @@ def unwrap(model: Any) -> Unwrapped:
             model = model.steps[-1][1]
         elif type(model) in (GridSearchCV, RandomizedSearchCV):
             count *= _count_candidates(model)
-            groups_searches += [model] if splits_by_group(model.cv) else []
+            searches.append(model)
             model = model.best_estimator_
         else:
             raise ValueError(_why_not(model))
     check_is_fitted(model)
-    if groups_searches and model.certificate_.unit != "group":
+    by_rows = searches if model.certificate_.unit == "row" else []
+    return Unwrapped(model, steps, count, sum(map(_check_splitter, by_rows), ()))
+
+
+def _check_splitter(search: Any) -> tuple[str, ...]:
+    """Refuse a certificate by rows under a search that knows them to be related."""
+    name = type(search).__name__
+    if splits_by_group(search.cv):
         raise ValueError(
-            f"No certificate holds: {type(groups_searches[0]).__name__} splits by "
-            "group, so the rows are related, but it kept the groups to itself and the "
-            "fit counted rows. Use P2LSearch, or call "
-            "sklearn.set_config(enable_metadata_routing=True) and fit again."
+            f"No certificate holds: {name} splits by group, so the rows are related, "
+            "but it kept the groups to itself and the fit counted rows. Use P2LSearch, "
+            "or call sklearn.set_config(enable_metadata_routing=True) and fit again."
         )
-    return Unwrapped(model, steps, count)
+    caveat = (
+        f"{name} was given its splits ready-made. The certificate counts rows, and "
+        "holds only if they are independent, with no groups or order behind the splits."
+    )
+    return (caveat,) if isinstance(search.cv, Iterable) else ()
 
 
 def _holds_p2l(model: Any) -> bool:

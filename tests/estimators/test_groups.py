@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.ensemble import AdaBoostClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold
@@ -155,3 +156,17 @@ def test_rows_that_coincide_by_chance_give_a_caveat():
 def test_bad_groups_and_masks(params, arguments, message):
     with pytest.raises(ValueError, match=message):
         clone(MODEL).set_params(**params).fit(X, y, **arguments)
+
+
+def test_ready_made_splits_are_a_caveat():
+    splits = list(GroupKFold(2).split(X, y, PATIENT))
+    search = GridSearchCV(MODEL, {"verbose": [0]}, cv=splits).fit(X, y, groups=PATIENT)
+    assert "splits ready-made" in get_certificate(search).caveats[0]
+
+
+def test_with_routing_a_base_that_routes_gets_no_weights():
+    model = P2LClassifier(
+        AdaBoostClassifier(n_estimators=3), max_rounds=1, random_state=0
+    )
+    with config_context(enable_metadata_routing=True):
+        assert model.fit(X, y, groups=PATIENT).history_[0].refit == "cold"

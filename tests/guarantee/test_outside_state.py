@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import torch
 from scipy import sparse
@@ -223,3 +224,9 @@ def test_a_module_instance_is_a_caveat_of_the_certificate():
         assert "Caveat: The net holds" in str(
             fit(nets.classifier(nets.mlp())).certificate_
         )
+
+
+def test_any_rows_have_a_fingerprint():
+    nested = pl.DataFrame({"embedding": X})
+    assert len(set(row_hashes(nested, y))) == 160
+    assert len(set(row_hashes([{"f": lambda: 0, "x": row} for row in X], y))) == 160

@@ -98,3 +98,13 @@ def test_new_pickles_name_no_private_path(folder, name):
     }
     assert "p2l_sklearn" in texts
     assert not [text for text in texts if text.startswith("p2l_sklearn._")]
+
+
+def test_a_subclass_with_the_constructor_of_0_1_0_still_fits():
+    class Older(P2LClassifier):
+        def get_params(self, deep=True):
+            added = {"pick_budget", "reweight", "loss_name", "target_class"}
+            return {k: v for k, v in super().get_params(deep).items() if k not in added}
+
+    _, X, y, _ = MODELS["svc"]()
+    assert Older().fit(X, y).risk_bound_ < 0.5
