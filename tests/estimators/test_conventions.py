@@ -75,15 +75,8 @@ def test_rounds_grow_with_the_picks_or_as_told():
         )
         return [len(entry.picks) for entry in model.history_[:-1]]
 
-    assert sizes() == [1] * 6 + [
-        2,
-        2,
-        3,
-        4,
-        5,
-        7,
-        9,
-    ]  # Refits are cold, and stop at 40.
+    # Refits are cold, so R is a third of the picks. They stop once past 40.
+    assert sizes() == [1] * 6 + [2, 2, 3, 4, 5, 7, 9, 12]
     assert sizes(picks_per_round=lambda made: made + 1)[:4] == [1, 2, 4, 8]
     assert sizes(picks_per_round=5, max_rounds=3) == [5, 5, 5]
 

@@ -91,7 +91,7 @@ def test_a_row_that_cannot_be_scored_fails_with_an_infinite_loss(flag):
     X[[61, 97], 0], y[70] = flag, 1e300
     model = P2LRegressor(Picky(), decision_threshold=1, shuffle=False).fit(X, y)
     assert model.compression_set_.tolist() == [61, 97, 70]
-    assert [entry.losses for entry in model.history_[:2]] == [(np.inf,), (np.inf,)]
+    assert [entry.losses[0] for entry in model.history_[:2]] == [np.inf, np.inf]
 
 
 def test_an_infinite_threshold_certifies_nothing():

@@ -99,8 +99,11 @@ def test_with_a_target_class_the_other_classes_have_no_say(name):
     own, rest = others[y[others] == label], others[y[others] != label]
     X_other, y_other = X.copy(), y.copy()
     X_other[own], X_other[rest], y_other[rest] = X[own[-1]], -9 * X[rest], y[rest[::-1]]
-    twin = clone(model).fit(X_other, y_other)
-    np.testing.assert_array_equal(twin.compression_set_, model.compression_set_)
+    order = [*np.setdiff1d(np.arange(N), others), *others]  # A copy must lose any tie.
+    twin = clone(model).fit(X_other[order], y_other[order])
+    np.testing.assert_array_equal(
+        np.take(order, twin.compression_set_), model.compression_set_
+    )
     np.testing.assert_array_equal(outputs(twin, X), outputs(model, X))
     assert twin.decision_threshold_ == model.decision_threshold_
     assert replay(model, X, y)

@@ -43,7 +43,7 @@ def count_wrong(bound, forecast=None, n_pretraining=1, **params):
         delta=DELTA,
         pretrain_size=n_pretraining,
         shuffle=False,
-        **params,
+        **{"picks_per_round": 1, **params},
     )
     fits = (model.fit(X, y) for X, y in data_sets(N + n_pretraining))
     return sum(risk(fit.estimator_) > fit.risk_bound_ for fit in fits)
@@ -57,7 +57,9 @@ def test_the_two_sided_bound_is_wrong_on_about_half_as_many():
     assert_rate(count_wrong("two-sided"), TRIALS, DELTA / 2)
 
 
-@pytest.mark.parametrize("params", [{"picks_per_round": 3}, {"max_rounds": 2}])
+@pytest.mark.parametrize(
+    "params", [{"picks_per_round": 3}, {"picks_per_round": "auto"}, {"max_rounds": 2}]
+)
 def test_batches_and_early_stops_are_no_worse(params):
     wrong = count_wrong("one-sided", **params)
     assert_rate_at_most(wrong, TRIALS, DELTA)
@@ -66,7 +68,9 @@ def test_batches_and_early_stops_are_no_worse(params):
 @pytest.mark.parametrize("forecast", [1, 9])
 def test_the_focused_bound_is_wrong_on_just_under_delta(forecast, monkeypatch):
     """The learner knows the forecast, as it could from the pretraining rows."""
-    monkeypatch.setattr("p2l_sklearn._engine.choice.forecast_size", lambda *_: forecast)
+    monkeypatch.setattr(
+        "p2l_sklearn._engine.rehearsal.forecast_size", lambda *_: forecast
+    )
     assert_rate(count_wrong("focused", forecast), TRIALS, 0.97 * DELTA)
 
 
