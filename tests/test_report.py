@@ -45,6 +45,7 @@ def epsilon(count, n, delta):
     [
         ({"picks_per_round": 15}, True),
         ({"pick_budget": 9}, False),
+        ({"pick_budget": 150}, False),  # Most of these picks pass.
         ({"max_rounds": 2}, False),
     ],
 )

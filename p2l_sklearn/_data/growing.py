@@ -22,9 +22,12 @@ class GrowingRows:
         return self._store[: self.size] if is_array else self._store
 
     def extend(self, new: Any, size: int) -> Any:
-        """Add rows, which bring the count to ``size``, and return all of them."""
+        """Add rows, which bring the count to ``size``, and return all of them.
+
+        A first array may be longer than ``size``, and the rest is then spare room.
+        """
         new = indexable(new)
-        if self._store is None:
+        if not self.size:
             self._store = new
         elif not isinstance(self._store, np.ndarray):
             self._store = stack(self._store, new)

@@ -57,7 +57,11 @@ class Table:
     ) -> TrainingList:
         """Copy these rows. An array's are copied only if ``kept`` lacks them."""
         if kept is not None and isinstance(self.X, np.ndarray):
-            X = kept.extend(take(self.X, rows[kept.size :]), len(rows))
+            # The first list comes with spare room, which saves copying it whole later.
+            new = (
+                rows[kept.size :] if kept.size else np.resize(rows, len(rows) * 9 // 8)
+            )
+            X = kept.extend(take(self.X, new), len(rows))
         else:
             X = self.inputs(rows, trained_on=rows)
         params = {

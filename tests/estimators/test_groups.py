@@ -73,7 +73,7 @@ def test_each_row_of_a_group_is_as_likely_to_be_scored():
     model = P2LClassifier(Centroids(), max_rounds=0, random_state=0).fit(
         *blobs(2700), groups=groups
     )
-    assert np.bincount(model.certifying_set_ % 3).min() > 120
+    assert np.bincount(model.certifying_set_ % 3, minlength=3).min() > 120
 
 
 def test_groups_reach_the_estimator_through_every_wrapper():

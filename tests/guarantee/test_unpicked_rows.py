@@ -43,6 +43,8 @@ def assert_removal_changes_nothing(model, X, y, fit_params, drop):
     # To the last bit: not even rounding may carry an unpicked row into the model.
     np.testing.assert_array_equal(outputs(smaller, X_seen), outputs(model, X))
     assert smaller.risk_bound_ == model.risk_bound_
+    for found, entry in zip(smaller.history_, model.history_, strict=True):
+        assert found.losses == pytest.approx(entry.losses, rel=1e-4, abs=1e-5)
 
 
 @pytest.mark.parametrize("name", CASES | NEWER_CASES)
