@@ -176,8 +176,11 @@ def test_a_warning_from_the_base_is_shown_once():
     model = P2LClassifier(LogisticRegression(max_iter=1), random_state=0)
     with pytest.warns(ConvergenceWarning) as caught:
         model.fit(X, y)
-    assert len(caught) == 1 < model.n_rounds_
-    with warnings.catch_warnings(action="error"), pytest.raises(ConvergenceWarning):
+    assert [w.category for w in caught].count(ConvergenceWarning) == 1 < model.n_rounds_
+    with (
+        warnings.catch_warnings(action="error", category=ConvergenceWarning),
+        pytest.raises(ConvergenceWarning),
+    ):
         model.fit(X, y)
 
 

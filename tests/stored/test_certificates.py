@@ -3,12 +3,16 @@
 import json
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
-from p2l_sklearn import Certificate
+from p2l_sklearn import Certificate, Report
+from p2l_sklearn._data.fingerprint import fingerprint, row_hashes
 
 DATA = Path(__file__).parents[1] / "data"
 RECORDS = json.loads((DATA / "certificates_v1.json").read_text())
+REPORTS = json.loads((DATA / "reports_v1.json").read_text())
 
 
 def assert_holds(certificate, record):
@@ -36,3 +40,22 @@ def test_an_edited_width_is_refused_in_format_1():
         edited = record | {"region_threshold": record["region_threshold"] * 2}
         with pytest.raises(ValueError, match="not the threshold that failure names"):
             Certificate.from_dict(edited)
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_reports_in_format_1_with_certificates_in_format_2(name):
+    report = Report.from_dict(REPORTS[name])
+    stored = [claim["bound"] for claim in REPORTS[name]["claims"]]
+    assert [claim.bound for claim in report.claims] == pytest.approx(stored)
+    assert (
+        report.certificate.to_dict()["checksum"]
+        == REPORTS[name]["certificate"]["checksum"]
+    )
+
+
+def test_the_fingerprint_is_part_of_the_format():
+    X = pd.DataFrame({"a": [0.5, None, 2], "b": ["x", "é", None]})
+    assert (
+        fingerprint(row_hashes(X, np.array([0, 1, 1])))
+        == "8ed56cdcef66d7bb8b4441f574122a3a"
+    )
