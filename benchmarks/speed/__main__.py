@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.report import print_machine, print_table, timed
 from benchmarks.speed import bound, cases, tables
-from benchmarks.speed.probes import peak_bytes, time_shares
+from benchmarks.speed.probes import peak_bytes
 
 
 def all_cases(mnist: Path | None) -> dict[str, Callable[[int], cases.Case]]:
@@ -35,13 +35,14 @@ def measure(build: Callable[[int], cases.Case], repeats: int) -> dict[str, Any]:
     case = build(0)
     case.fit()  # Lazy imports, 60 MB of them for torch, would count as the fit's.
     peak = peak_bytes(case.fit)
-    shares, size = time_shares(case.fit), case.X.nbytes
-    runs = []
+    size, runs = case.X.nbytes, []
     for seed in range(repeats):
         case = build(seed)
         (ours, model), (theirs, other) = timed(case.fit), timed(case.baseline)
         looser = model.risk_bound_ / getattr(other, "risk_bound_", np.nan)
         runs.append((ours, theirs, ours / theirs, model.risk_bound_, looser))
+        if ours + theirs > 15:  # A run this long varies little.
+            break
     ours, theirs, ratio, risk, looser = np.median(runs, axis=0)
     return {
         "Fit, s": ours,
@@ -50,8 +51,6 @@ def measure(build: Callable[[int], cases.Case], repeats: int) -> dict[str, Any]:
         "Ratio": ratio,
         "Bound": risk,
         "Bound ratio": "" if np.isnan(looser) else looser,
-        "Own time": f"{shares['own']:.0%}",
-        "Cache time": f"{shares['cache']:.0%}",
         "Peak, MB": f"{peak / 1e6:.1f}",
         "X, MB": f"{size / 1e6:.1f}",
     }

@@ -112,11 +112,11 @@ def focused(seed: int) -> Case:
 
 
 def search(seed: int) -> Case:
-    """P2LSearch on a 20-point grid over segment, against five-fold grid search."""
+    """P2LSearch on a 8-point grid over segment, against five-fold grid search."""
     X, y = load_table("segment")
     model = P2LClassifier(with_preprocessing(SVC()), random_state=seed)
     grid = {
-        "estimator__svc__C": [0.1, 1, 10, 100, 1000],
+        "estimator__svc__C": [1, 100],
         "estimator__svc__gamma": [0.003, 0.03, 0.1, 0.3],
     }
     return Case(

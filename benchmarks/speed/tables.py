@@ -30,11 +30,11 @@ def problems() -> Iterator[Problem]:
             X, _, y, _ = draw(f"waves-{size}", 0, n_unseen=1)
             yield name, make_base(name, X, 0), X, y
     rng = np.random.default_rng(0)
-    for size in (2000, 20_000):
+    for size in (1000, 10_000):
         X = rng.normal(size=(size, 10))
         yield "SVR", SVR(), X, 4 * chance("waves", X) + rng.normal(0, 0.5, size)
     images, digits = load_digits(return_X_y=True)
-    for size in (1500, 15_000):
+    for size in (600, 6000):
         rows = rng.integers(len(digits), size=size)
         noisy = images[rows] + rng.normal(0, 8, (size, 64))
         yield "SVC, 10 classes", SVC(), noisy, digits[rows]
