@@ -33,7 +33,7 @@ def around(wrap, name="svc", **params):
 
 def groups_for_the_base():
     base = GridSearchCV(SVC(), {"C": [1, 10]}, cv=GroupKFold(2))
-    model, X, y, _ = build("svc", max_rounds=2, shuffle=True)
+    model, X, y, _ = build("svc", max_rounds=2, shuffle=True, pretrain_size=0.5)
     return model.set_params(estimator=base), X, y, {"groups": np.arange(N) // 2}
 
 
