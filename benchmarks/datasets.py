@@ -19,8 +19,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 BUNDLED = {"digits": load_digits, "breast_cancer": load_breast_cancer}
-# The library's constants were tuned on the first list. The docs report the others.
-TUNING = ["segment", "car", "diabetes_high", "ridges-2000", "ridges-20000"]
+# The docs report these. Tune on others: segment, car, diabetes_high and ridges-<rows>.
 CLEAN = ["satimage", "hypothyroid", "digits", "breast_cancer"]
 NOISY = ["german", "waves-2000", "waves-20000"]
 REGRESSION = ["concrete", "airfoil", "power_plant"]
