@@ -3,8 +3,8 @@
 import math
 
 from p2l_sklearn._record.bounds import share_of, target_size
-from p2l_sklearn._record.figures import TABLES
 from p2l_sklearn._record.record import REGIONS, STOP_REASONS, Record
+from p2l_sklearn._record.tables import TABLES
 
 
 def require(condition: bool, rule: str) -> None:

@@ -1,12 +1,11 @@
 """From a record's facts to its bounds."""
 
-from collections.abc import Callable
 from typing import Any
 
 from p2l_sklearn._record import focused
-from p2l_sklearn._record.bounds import holdout_bound, risk_bound, share_of
-from p2l_sklearn._record.budget import budget_level
+from p2l_sklearn._record.bounds import share_of
 from p2l_sklearn._record.record import Record
+from p2l_sklearn._record.tables import TABLES
 
 
 def figures(record: Record) -> dict[str, Any]:
@@ -15,7 +14,7 @@ def figures(record: Record) -> dict[str, Any]:
     bound, note = record.bound, record.note
     if bound == "focused" and (why := focused.obstacle(record.forecast, delta)):
         bound, note = "one-sided", f"The one-sided bound is used: {why}."
-    figure = TABLES[bound](record, record.compression_size, record.n_samples, delta)
+    figure = _entry(record, bound, delta)
     covered = 1.0 if record.region_threshold is None else figure
     return {
         "bound": bound,
@@ -25,33 +24,12 @@ def figures(record: Record) -> dict[str, Any]:
     }
 
 
-def _two_sided(_: Record, k: int, n: int, delta: float) -> float:
-    return risk_bound(k, n, delta)
-
-
-def _one_sided(_: Record, k: int, n: int, delta: float) -> float:
-    return risk_bound(k, n, delta, bound="one-sided")
-
-
-def _focused(record: Record, k: int, n: int, delta: float) -> float:
-    assert record.forecast is not None
-    return focused.focused_bound(k, n, delta, record.forecast)
-
-
-def _budget(record: Record, k: int, n: int, delta: float) -> float:
-    assert record.pick_budget is not None
-    return holdout_bound(k, n, budget_level(record.pick_budget, n, delta))
-
-
-def _binomial(_: Record, k: int, n: int, delta: float) -> float:
-    # k is the size fixed in advance, never the number of failures that turned up.
-    return holdout_bound(k - 1, n, delta) if k else 1.0
-
-
-TABLES: dict[str, Callable[[Record, int, int, float], float]] = {
-    "two-sided": _two_sided,
-    "one-sided": _one_sided,
-    "focused": _focused,
-    "budget": _budget,
-    "binomial": _binomial,
-}
+def _entry(record: Record, table: str, delta: float) -> float:
+    k = record.compression_size
+    if record.target_risk is not None:
+        # K is the size fixed in advance, never the number of failures that turned up.
+        if k == 0:
+            return 1.0
+        k -= 1
+    setting = record.forecast if table == "focused" else record.pick_budget
+    return TABLES[table](k, record.n_samples, delta, setting)

@@ -8,16 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from p2l_sklearn._record.bounds import holdout_bound, risk_bound
-from p2l_sklearn._record.budget import budget_level
-from p2l_sklearn._record.focused import focused_bound
-
-_TABLES: dict[str, Callable[..., float]] = {
-    "one-sided": lambda k, n, delta, _: risk_bound(k, n, delta, bound="one-sided"),
-    "binomial": lambda k, n, delta, _: holdout_bound(k, n, delta),
-    "focused": focused_bound,
-    "budget": lambda k, n, delta, B: holdout_bound(k, n, budget_level(B, n, delta)),
-}
+from p2l_sklearn._record.tables import TABLES
 
 
 @dataclass(frozen=True)
@@ -59,7 +50,7 @@ class Evidence:
         """The bound on the event's chance. It is 1 with no rows."""
         if self.k + self.c >= self.n:
             return 1.0
-        return _TABLES[self.table](self.k + self.c, self.n, self.delta, self.setting)
+        return TABLES[self.table](self.k + self.c, self.n, self.delta, self.setting)
 
 
 def _up(value: float) -> float:
