@@ -4,6 +4,7 @@ tests/data holds each release's package, as ``git archive`` wrote it.
 """
 
 import inspect
+import json
 import os
 import pickle
 import pickletools
@@ -16,39 +17,68 @@ import pytest
 from filelock import FileLock
 from sklearn.base import clone
 
-from p2l_sklearn import P2LClassifier, __version__, get_certificate, replay
-from tests.stored.models import MODELS, outputs
+from p2l_sklearn import (
+    Certificate,
+    P2LClassifier,
+    Report,
+    __version__,
+    get_certificate,
+    replay,
+)
+from tests.stored.models import (
+    DECISIONS,
+    MODELS,
+    decide,
+    has_report,
+    outputs,
+    report_on,
+)
 from tests.stored.test_certificates import DATA, assert_holds
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 ROOT = Path(__file__).parents[2]
+STORED = [(release, name) for release, models in MODELS.items() for name in models]
+WITH_REPORTS = [case for case in STORED if has_report(*case)]
 
 
-@pytest.fixture(scope="session", params=["0.1.0"])
-def folder(request, tmp_path_factory):
-    """Store the models once, however many workers run the tests."""
+@pytest.fixture(scope="session")
+def archive(tmp_path_factory):
+    """Have each release store its models once, however many workers run the tests."""
     base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if base.name.startswith("popen") else base) / request.param
-    with FileLock(f"{folder}.lock"):
-        if not folder.exists():
-            folder.mkdir()
-            path = [str(DATA / f"release_{request.param}.zip"), str(ROOT)]
-            version = subprocess.check_output(
-                [sys.executable, "-P", "-m", "tests.stored.models", folder],
-                env=os.environ
-                | {"PYTHONPATH": os.pathsep.join(path), "OMP_NUM_THREADS": "1"},
-                text=True,
-            )
-            assert version.split()[-1] == request.param
-    return folder
+
+    def folder_of(release):
+        folder = (base.parent if base.name.startswith("popen") else base) / release
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                folder.mkdir()
+                path = [str(DATA / f"release_{release}.zip"), str(ROOT)]
+                version = subprocess.check_output(
+                    [sys.executable, "-P", "-m", "tests.stored.models", folder],
+                    env=os.environ
+                    | {"PYTHONPATH": os.pathsep.join(path), "OMP_NUM_THREADS": "1"},
+                    text=True,
+                )
+                assert version.split()[-1] == release
+        return folder
+
+    return folder_of
+
+
+def load(folder, name):
+    return pickle.loads((folder / f"{name}.pkl").read_bytes())
+
+
+def private_paths(thing):
+    texts = {value for _, value, _ in pickletools.genops(pickle.dumps(thing))}
+    ours = [text for text in texts if str(text).startswith("p2l_sklearn")]
+    assert ours
+    return [text for text in ours if text.startswith("p2l_sklearn._")]
 
 
 def assert_works(folder, name):
-    fitted, unfitted, expected, record = pickle.loads(
-        (folder / f"{name}.pkl").read_bytes()
-    )
-    _, X, y, fit_params = MODELS[name]()
+    fitted, unfitted, expected, record = load(folder, name)
+    _, X, y, fit_params = MODELS[folder.name][name]()
     model = pickle.loads(fitted)
     assert "P2L" in repr(model)
     # Once as it was stored, and once as today's code stores it again.
@@ -65,15 +95,42 @@ def assert_works(folder, name):
     return model, X, y, fit_params
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_stored_model_opens_whole(folder, name):
-    model, X, y, fit_params = assert_works(folder, name)
+@pytest.mark.parametrize(("release", "name"), STORED)
+def test_a_stored_model_opens_whole(archive, release, name):
+    model, X, y, fit_params = assert_works(archive(release), name)
+    assert not private_paths(model)
     certificate = get_certificate(model.fit(X, y, **fit_params))
     assert certificate.versions["p2l_sklearn"] == __version__
     assert certificate.fingerprint
+    assert not private_paths(model)
 
 
-def test_a_parameter_without_a_migration_is_caught(folder, monkeypatch):
+@pytest.mark.parametrize(("release", "name"), WITH_REPORTS)
+def test_a_stored_report_opens_and_its_model_still_reports(archive, release, name):
+    folder = archive(release)
+    record = json.loads((folder / f"report-{name}.json").read_text())
+    bounds = [np.inf if c["bound"] is None else c["bound"] for c in record["claims"]]
+    _, X, y, _ = MODELS[release][name]()
+    made_now = report_on(pickle.loads(load(folder, name)[0]), X, y)
+    for report in (Report.from_dict(record), load(folder, f"report-{name}"), made_now):
+        again = Report.from_dict(json.loads(json.dumps(report.to_dict())))
+        assert again.to_frame()["bound"].tolist() == pytest.approx(bounds, rel=1e-5)
+        assert "With confidence 95%" in str(report)
+        assert not private_paths(report)
+
+
+@pytest.mark.parametrize("name", DECISIONS)
+def test_a_stored_decision_opens_whole(archive, name):
+    folder = archive("0.2.0")
+    stored, made_now = load(folder, f"decision-{name}"), decide(name)
+    record = json.loads((folder / f"certificate-{name}.json").read_text())
+    assert Certificate.from_dict(record) == stored.certificate
+    assert (stored.model, stored.history) == (made_now.model, made_now.history)
+    assert stored.threshold == pytest.approx(made_now.threshold)
+    assert not private_paths([stored, made_now])
+
+
+def test_a_parameter_without_a_migration_is_caught(archive, monkeypatch):
     def init(self, **params):
         vars(self).update(params)
 
@@ -83,21 +140,9 @@ def test_a_parameter_without_a_migration_is_caught(folder, monkeypatch):
         parameters=[*signature.parameters.values(), added]
     )
     monkeypatch.setattr(P2LClassifier, "__init__", init)
-    monkeypatch.setitem(MODELS, "svc", lambda: (None,) * 4)
+    monkeypatch.setitem(MODELS["0.1.0"], "svc", lambda: (None,) * 4)
     with pytest.raises(AttributeError, match="added"):
-        assert_works(folder, "svc")
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_new_pickles_name_no_private_path(folder, name):
-    model = pickle.loads(pickle.loads((folder / f"{name}.pkl").read_bytes())[0])
-    texts = {
-        value
-        for _, value, _ in pickletools.genops(pickle.dumps(model))
-        if isinstance(value, str)
-    }
-    assert "p2l_sklearn" in texts
-    assert not [text for text in texts if text.startswith("p2l_sklearn._")]
+        assert_works(archive("0.1.0"), "svc")
 
 
 def test_a_subclass_with_the_constructor_of_0_1_0_still_fits():
@@ -106,5 +151,5 @@ def test_a_subclass_with_the_constructor_of_0_1_0_still_fits():
             added = {"pick_budget", "reweight", "loss_name", "target_class"}
             return {k: v for k, v in super().get_params(deep).items() if k not in added}
 
-    _, X, y, _ = MODELS["svc"]()
+    _, X, y, _ = MODELS["0.1.0"]["svc"]()
     assert Older().fit(X, y).risk_bound_ < 0.5
