@@ -1,11 +1,12 @@
 """Pick-to-Learn for scikit-learn: a bound on a model's error, without a test set."""
 
-from p2l_sklearn import _compat
+from p2l_sklearn import _compat, _naming
 from p2l_sklearn._audit import ReplayResult, replay
 from p2l_sklearn._engine.loop import Round
 from p2l_sklearn._errors import CertificateWarning
 from p2l_sklearn._estimators.classifier import P2LClassifier
 from p2l_sklearn._estimators.regressor import P2LRegressor
+from p2l_sklearn._fitted.unwrap import get_certificate, risk_bound_scorer
 from p2l_sklearn._method import P2LResult, pick_to_learn
 from p2l_sklearn._plots.bound import BoundDisplay
 from p2l_sklearn._plots.history import HistoryDisplay
@@ -22,7 +23,6 @@ from p2l_sklearn._reports.claim import CertifiedClaim
 from p2l_sklearn._reports.evidence import Evidence
 from p2l_sklearn._reports.report import Report
 from p2l_sklearn._selection.search import P2LSearch
-from p2l_sklearn._selection.unwrap import get_certificate, risk_bound_scorer
 
 __version__ = "0.2.0"
 
@@ -52,6 +52,6 @@ __all__ = [
     "risk_bound_scorer",
 ]
 
-for _name in __all__:  # So that pickles name the public path.
-    globals()[_name].__module__ = __name__
+for _name in __all__:
+    _naming.pickle_by_public_name(globals()[_name])
 _compat.register_old_paths()

@@ -6,21 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from p2l_sklearn._data.fingerprint import fingerprint
-from p2l_sklearn._data.rows import chunks, n_rows, where_possible
-from p2l_sklearn._data.table import Table
-from p2l_sklearn._engine.choice import from_data
+from p2l_sklearn._data.rows import n_rows
 from p2l_sklearn._engine.goals import Goal
 from p2l_sklearn._engine.loop import Outcome, Round, run
-from p2l_sklearn._engine.ranking import Floats, Positions, Scores, round_up
-from p2l_sklearn._estimators.base import BaseP2L
-from p2l_sklearn._estimators.fitting import allowing_for_rounding
-from p2l_sklearn._estimators.problem import Data, Problem
-from p2l_sklearn._estimators.relay import holding_warnings
-from p2l_sklearn._estimators.scale import with_scale
-from p2l_sklearn._estimators.trainee import EstimatorTrainee
-from p2l_sklearn._estimators.witness import TOLERANCE, differ
-from p2l_sklearn._selection.unwrap import unwrap
+from p2l_sklearn._engine.ranking import Floats, Positions, RowLosses, round_up
+from p2l_sklearn._fitted.state import Fit
+from p2l_sklearn._fitted.unwrap import Unwrapped, unwrap
+from p2l_sklearn._fitted.verify import (
+    TOLERANCE,
+    are_same_rows,
+    differ,
+    first_differing_row,
+)
+from p2l_sklearn._training.held_warnings import holding_warnings
+from p2l_sklearn._training.problem import Problem, make_problem
+from p2l_sklearn._training.scale import with_scale
+from p2l_sklearn._training.solve import final_claim
+from p2l_sklearn._training.trainee import EstimatorTrainee
+from p2l_sklearn._validation.fit_params import FitArguments
+
+_OTHER_ROWS = (
+    "These are not the rows that were fitted, in their order: the certificate's "
+    "fingerprint differs."
+)
 
 
 @dataclass(frozen=True)
@@ -91,31 +99,22 @@ def replay(model: Any, X: Any, y: Any, **fit_params: Any) -> ReplayResult:
     (True, False)
     """
     found = unwrap(model)
-    estimator, X = found.estimator, found.transformed(X)
+    fit, goal = found.fit, found.fit.choices.goal
     with holding_warnings():  # The fit has shown them.
-        problem = _stored_problem(estimator, X, y, fit_params)
-        goal, schedule = (
-            from_data(estimator._choices[c]) for c in ("goal", "schedule")
-        )
-        picks = estimator.compression_set_
-        split = problem.split.keeping(picks)
+        problem = _stored_problem(found, X, y, fit_params)
+        split, table = problem.split.keeping(fit.picks), problem.table
         trainee = EstimatorTrainee(problem, split)
-        outcome = run(trainee, split.certifying, goal, schedule)
-        pick, why = _first_differing_pick(estimator, outcome.history)
+        outcome = run(trainee, split.certifying, goal, fit.choices.schedule)
+        pick, why = _first_differing_pick(fit, outcome.history)
         if pick is None:
-            others = np.setdiff1d(problem.split.certifying, picks)
-            scores = trainee.score(others, in_full=True)
-            pick, why = _first_overlooked(goal, outcome, others, scores)
-        threshold = _threshold(problem, trainee, goal, outcome)
-        replayed = problem.score.final_model(trainee.model(), threshold)
-        row = _first_differing_row(
-            estimator, problem.table, replayed, trainee.trained_on
-        )
-    stored = estimator.certificate_.fingerprint
-    rows_agree = None if stored is None else stored == fingerprint(problem.hashes)
+            others = np.setdiff1d(problem.split.certifying, fit.picks)
+            pick, why = _first_overlooked(goal, outcome, others, trainee.losses(others))
+        claim = final_claim(trainee, goal, outcome, problem.loss)
+        replayed = trainee.predictor(claim.threshold, claim.region_threshold)
+        row = first_differing_row(fit.predictor, replayed, table.X)
+    rows_agree = are_same_rows(fit, table.X, table.y)
     findings = [
-        "These are not the rows that were fitted, in their order: the certificate's "
-        "fingerprint differs." * (rows_agree is False),
+        _OTHER_ROWS if rows_agree is False else "",
         why,
         "" if row is None else f"The models first differ on row {row}.",
     ]
@@ -125,29 +124,26 @@ def replay(model: Any, X: Any, y: Any, **fit_params: Any) -> ReplayResult:
         first_differing_pick=pick,
         first_differing_row=row,
         message=" ".join(filter(None, findings))
-        or f"The replay agrees on all {len(picks)} picks and on every prediction.",
+        or f"The replay agrees on all {len(fit.picks)} picks and on every prediction.",
         rows_agree=rows_agree,
     )
 
 
 def _stored_problem(
-    estimator: BaseP2L, X: Any, y: Any, fit_params: dict[str, Any]
+    found: Unwrapped, X: Any, y: Any, fit_params: dict[str, Any]
 ) -> Problem:
-    choices, certificate = estimator._choices, estimator.certificate_
-    params = dict(fit_params)
-    groups = params.pop("groups", None) if choices["splits_groups"] else None
-    data = Data(X, y, groups, params.pop("seen", None), params)
-    count = choices["n_rows"]
-    if n_rows(y) not in (None, count):
+    fit, params = found.fit, dict(fit_params)
+    if n_rows(y) not in (None, fit.n_rows):
         raise ValueError(
-            f"X has {n_rows(y)} rows, but the model was fitted on {count}. "
+            f"X has {n_rows(y)} rows, but the model was fitted on {fit.n_rows}. "
             "Pass the same rows, in the same order."
         )
-    problem = estimator._problem(
-        data, choices, random_state=choices["seed"], reweight=choices["reweight"]
-    )
-    if problem.split.units.name != certificate.unit or not np.array_equal(
-        problem.split.pretraining, estimator.pretrain_set_
+    groups = params.pop("groups", None) if fit.choices.tuning["splits_groups"] else None
+    seen = params.pop("seen", None)
+    arguments = FitArguments(found.transformed(X), y, groups, seen, params)
+    problem = make_problem(found.estimator, arguments, fit.choices)
+    if problem.split.units.name != fit.certificate.unit or not np.array_equal(
+        problem.split.pretraining, fit.pretraining
     ):
         raise ValueError(
             "pretrain_set_ is not the split that the stored seed and parameters give. "
@@ -157,19 +153,11 @@ def _stored_problem(
     return with_scale(problem)
 
 
-def _threshold(
-    problem: Problem, trainee: EstimatorTrainee, goal: Goal, outcome: Outcome
-) -> float | None:
-    last_pick = allowing_for_rounding(problem, trainee, goal, outcome).last_pick
-    return goal.claim(last_pick, problem.score.threshold).threshold
-
-
-def _first_differing_pick(
-    estimator: BaseP2L, history: list[Round]
-) -> tuple[int | None, str]:
-    stored = estimator.compression_set_.tolist()
+def _first_differing_pick(fit: Fit, history: list[Round]) -> tuple[int | None, str]:
+    stored = fit.picks.tolist()
     replayed = [row for entry in history for row in entry.picks]
-    differs = differ(_losses(estimator.history_), _losses(history))
+    losses, new_losses = _losses(fit.history), _losses(history)
+    differs = differ(losses[: len(new_losses)], new_losses[: len(losses)])
     for index, (was, now) in enumerate(zip_longest(stored, replayed)):
         if was != now:
             return index, f"Pick {index} was row {was}, but the replay gives {now}."
@@ -178,19 +166,19 @@ def _first_differing_pick(
                 f"Pick {index}, row {was}, has another loss in the replay: the data "
                 "changed, or the loss or the model depends on other rows."
             )
-    if len(stored) != estimator.certificate_.compression_size:
+    if len(stored) != fit.certificate.compression_size:
         return len(stored), "The certificate counts another number of picks."
     return None, ""
 
 
 def _first_overlooked(
-    goal: Goal, outcome: Outcome, rows: Positions, scores: Scores
+    goal: Goal, outcome: Outcome, rows: Positions, scored: RowLosses
 ) -> tuple[int | None, str]:
     """Find a row that was not picked, though it outranks where the picks ended."""
-    overlooked = goal.rank(scores).fails
+    overlooked = goal.rank(scored).fails
     if goal.has_fixed_size:
         fails, loss = outcome.last_pick
-        is_larger = round_up(scores.losses) > loss + TOLERANCE * abs(loss)
+        is_larger = round_up(scored.losses) > loss + TOLERANCE * abs(loss)
         overlooked = overlooked & is_larger if fails else overlooked | is_larger
     if not overlooked.any():
         return None, ""
@@ -198,46 +186,6 @@ def _first_overlooked(
         f"Row {rows[overlooked].min()} should have been picked, and was not: the data "
         "changed, or the loss depends on other rows."
     )
-
-
-def _first_differing_row(
-    estimator: BaseP2L, table: Table, replayed: Any, trained_on: Positions
-) -> int | None:
-    is_placeholder = not len(getattr(replayed, "classes_", [None]))
-    if is_placeholder:  # Fitted on no rows, and certifying nothing.
-        return None
-    columns = trained_on if estimator._columns is None else estimator._columns
-    for method in ("predict", "decision_function", "predict_proba"):
-        stored = _outputs(estimator.estimator_, method, table, columns)
-        fresh = _outputs(replayed, method, table, trained_on)
-        exact = method == "predict" and estimator._classifies
-        if len(rows := np.flatnonzero(_rows_differ(stored, fresh, exact))):
-            return int(rows[0])
-    return None
-
-
-def _outputs(model: Any, method: str, table: Table, trained_on: Positions) -> Any:
-    """Return a method's output for each row of X, as objects: None where it raises."""
-    outputs = np.full(len(table.y), None)
-    if hasattr(model, method):
-        for rows, values in where_possible(
-            lambda rows: getattr(model, method)(table.inputs(rows, trained_on)),
-            chunks(table.X, np.arange(len(table.y))),
-        ):
-            values = np.asarray(values).reshape(len(rows), -1)
-            for row, value in zip(rows, values, strict=True):
-                outputs[row] = value
-    return outputs
-
-
-def _rows_differ(stored: Any, fresh: Any, exact: bool) -> Any:
-    shapes = [[np.shape(value) for value in outputs] for outputs in (stored, fresh)]
-    differs = np.array([a != b for a, b in zip(*shapes, strict=True)])
-    both = ~differs & np.array([shape != () for shape in shapes[0]])
-    if both.any():
-        a, b = np.stack(stored[both]), np.stack(fresh[both])
-        differs[both] = (a != b if exact else differ(a, b)).any(axis=1)
-    return differs
 
 
 def _losses(history: list[Round]) -> Floats:

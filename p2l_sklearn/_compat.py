@@ -1,4 +1,4 @@
-"""The compatibility layer: all that exists only to open what older releases stored.
+"""All that exists only to open the models that older releases pickled.
 
 tests/stored checks it against models that each release's own code writes.
 """
@@ -9,7 +9,14 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from p2l_sklearn._scores.choice import choose_score
+import numpy as np
+
+from p2l_sklearn._data.columns import AllColumns, KernelColumns
+from p2l_sklearn._fitted.predictor import Predictor
+from p2l_sklearn._fitted.state import Choices, Fit
+from p2l_sklearn._tasks.base import Task
+
+State = dict[str, Any]
 
 # Each parameter added since 0.1.0, with the value that a stored estimator gets.
 _SHARED = {"pick_budget": None, "reweight": "auto", "loss_name": None}
@@ -19,17 +26,17 @@ _ADDED_PARAMETERS = {
 }
 
 # The private paths that pickles of 0.1.0 name and that are gone, with today's homes.
-# The others are still real: _data.adapters, _data.constant, _learners.nets.inputs,
-# _learners.nets.settings, _estimators.*, _selection.*, _plots.*, _audit and _errors.
+# The others are still real: _learners.nets.inputs, _learners.nets.settings,
+# _estimators.*, _selection.search, _plots.*, _audit and _errors.
 _MOVED = {
-    "_core": {},
-    "_core.bounds": dict.fromkeys(
-        ["risk_bound", "holdout_bound", "change_of_compression_bounds"],
-        "_record.bounds",
-    ),
-    "_core.certificate": {"Certificate": "_record.certificate"},
-    "_core.loop": {"Round": "_engine.loop"},
-    "_data.losses": {"Loss": "_compat"},
+    "_core": "",
+    "_core.bounds": "_record.bounds",
+    "_core.certificate": "_record.certificate",
+    "_core.loop": "_engine.loop",
+    "_data.adapters": "_models.adapters",
+    "_data.constant": "_models.constant",
+    "_data.losses": "_compat",
+    "_selection.unwrap": "_fitted.unwrap",
 }
 
 
@@ -38,30 +45,84 @@ class Loss:
 
     function: Any
     threshold: float
-    classifies: bool
 
 
 def register_old_paths() -> None:
     """Let pickle find the modules that have moved."""
-    for path, homes in _MOVED.items():
-        module = sys.modules[f"p2l_sklearn.{path}"] = ModuleType(f"p2l_sklearn.{path}")
-        for name, home in homes.items():
-            setattr(module, name, getattr(import_module(f"p2l_sklearn.{home}"), name))
-
-
-def upgrade(state: dict[str, Any], classifies: bool) -> dict[str, Any]:
-    """Return a pickled estimator's attributes as today's code keeps them."""
-    state = _ADDED_PARAMETERS["classifier" if classifies else "regressor"] | state
-    if "_loss" in state:
-        loss, seed = state.pop("_loss"), state.pop("_seed")
-        threshold = loss.threshold if math.isfinite(loss.threshold) else None
-        state["_score"] = choose_score(
-            _SHARED | {"loss": loss.function, "decision_threshold": threshold},
-            classifies,
+    for old, new in _MOVED.items():
+        path = f"p2l_sklearn.{old}"
+        sys.modules[path] = (
+            import_module(f"p2l_sklearn.{new}") if new else ModuleType(path)
         )
-        state["_bias_warning"] = []
-        state["_choices"] = {"seed": seed, **_choices_of_0_1_0(state, loss)}
+
+
+def upgrade(state: State, task: Task) -> State:
+    """Return a pickled estimator's attributes as today's code keeps them."""
+    state = _ADDED_PARAMETERS.get(task.estimator_type, {}) | state
+    if "_loss" in state:
+        _from_0_1_0(state, task)
+    if "_score" in state:
+        _from_0_2_0(state, task)
     return state
+
+
+def _from_0_2_0(state: State, task: Task) -> None:
+    """Gather the private attributes into one record."""
+    loss, columns = state.pop("_score"), state.pop("_columns")
+    chosen, no_rows = dict(state.pop("_choices")), np.empty(0, dtype=np.intp)
+    sample_rows, sample_losses = state.pop("_witness", (no_rows, np.empty(0)))
+    known_rows = state.pop("_known_rows", np.empty(0, dtype=np.uint64))
+    bias_warning = "".join(state.pop("_bias_warning", []))
+    if "certificate_" not in state:  # A later fit raised, and left these behind.
+        return
+    schedule = dict(chosen.pop("schedule"))
+    if "hurries" in schedule:
+        schedule["doubles_on_errors"] = schedule.pop("hurries")
+    n_rows, certificate = chosen.pop("n_rows"), state["certificate_"]
+    state["_fit"] = Fit(
+        predictor=Predictor(
+            task,
+            loss,
+            state["estimator_"],
+            AllColumns() if columns is None else KernelColumns(columns),
+            state.get("classes_", np.empty(0)),
+            certificate.region_threshold,
+        ),
+        certificate=certificate,
+        threshold=state["decision_threshold_"],
+        history=state["history_"],
+        choices=Choices(
+            chosen.pop("seed"),
+            chosen.pop("goal"),
+            schedule,
+            chosen.pop("reweight"),
+            chosen,
+        ),
+        n_rows=n_rows,
+        pretraining=state["pretrain_set_"],
+        certifying=state.get(
+            "certifying_set_", np.setdiff1d(np.arange(n_rows), state["pretrain_set_"])
+        ),
+        picks=state["compression_set_"],
+        sample_rows=sample_rows,
+        sample_losses=sample_losses,
+        known_rows=known_rows,
+        bias_warning=bias_warning,
+    )
+
+
+def _from_0_1_0(state: State, task: Task) -> None:
+    """Add what 0.2.0 stored: today's type of loss, and the choices."""
+    old, seed = state.pop("_loss"), state.pop("_seed")
+    if "certificate_" not in state:
+        return
+    threshold = old.threshold if math.isfinite(old.threshold) else None
+    state["_score"] = (
+        task.own_loss(threshold, old.function, None)
+        if callable(old.function)
+        else task.losses[old.function](threshold)
+    )
+    state["_choices"] = {"seed": seed, **_choices_of_0_1_0(state, old)}
 
 
 def _choices_of_0_1_0(state: dict[str, Any], loss: Loss) -> dict[str, Any]:

@@ -1,14 +1,40 @@
 """Errors and warnings that several layers share."""
 
+from types import TracebackType
+from typing import Self
+
 
 class CertificateWarning(UserWarning):
     """A fit finished, but certifies little, or not what was asked for."""
 
 
 class SetupError(ValueError):
-    """A mistake that no choice of rows can mend, so the loop never absorbs it."""
+    """A mistake that no choice of rows can mend, so it always ends the fit."""
 
 
-# A refit or a row that raises is absorbed by the loop, but for these. A shortage of
-# memory depends on the other rows, and a warning is raised only at the user's wish.
-NEVER_ABSORBED = (SetupError, MemoryError, Warning)
+class Attempt:
+    """A block of code that may fail because of the rows that it was given.
+
+    Such an error is kept in ``error`` and not raised, so that the loop can go on.
+    """
+
+    error: Exception | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, _: TracebackType | None
+    ) -> bool:
+        if isinstance(error, Exception) and not ends_the_fit(error):
+            self.error = error
+        return self.error is not None
+
+
+def ends_the_fit(error: Exception) -> bool:
+    """Tell whether an error must be raised, whichever rows caused it.
+
+    Running out of memory depends on the other rows in the batch, so it can't be
+    blamed on one. A warning is raised only if the user has asked for that.
+    """
+    return isinstance(error, SetupError | MemoryError | Warning)

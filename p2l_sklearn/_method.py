@@ -2,33 +2,25 @@
 
 import warnings
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from p2l_sklearn._checks import check_settings
-from p2l_sklearn._data.rows import (
-    chunks,
-    indexable,
-    n_rows,
-    spread_across_batches,
-    take,
-    where_possible,
-)
-from p2l_sklearn._engine.certify import certify
-from p2l_sklearn._engine.choice import Request, choose
-from p2l_sklearn._engine.goals import LastPick
-from p2l_sklearn._engine.loop import Round, run
-from p2l_sklearn._engine.ranking import Floats, Positions, Scores, judge
-from p2l_sklearn._engine.split import Rows, Split, draw_split
-from p2l_sklearn._errors import NEVER_ABSORBED, CertificateWarning
-from p2l_sklearn._learners.interrupts import passing_on_interrupts
-from p2l_sklearn._learners.seeding import derive, draw_seed, global_seeds
+from p2l_sklearn._data.rows import indexable, n_rows
+from p2l_sklearn._engine.choice import Request
+from p2l_sklearn._engine.loop import Round
+from p2l_sklearn._engine.ranking import Positions
+from p2l_sklearn._engine.split import Rows, draw_split
+from p2l_sklearn._errors import CertificateWarning
+from p2l_sklearn._learners.seeding import derive, draw_seed
+from p2l_sklearn._losses.errors import OwnLoss
 from p2l_sklearn._record.certificate import Certificate
-from p2l_sklearn._scores.base import exceeds, one_for_each_row
+from p2l_sklearn._training.concerns import raising_fits
+from p2l_sklearn._training.function_trainee import FunctionTrainee
+from p2l_sklearn._training.solve import Solution, solve
+from p2l_sklearn._validation.settings import check_settings
 
 
 @dataclass(frozen=True)
@@ -122,120 +114,50 @@ def pick_to_learn(
     >>> len(result.compression_set), round(result.certificate.risk_bound, 3)
     (1, 0.015)
     """
-    check_settings(locals())
+    check_settings(
+        {
+            "threshold": threshold,
+            "target_risk": target_risk,
+            "delta": delta,
+            "bound": bound,
+            "pretrain_size": pretrain_size,
+            "picks_per_round": picks_per_round,
+            "pick_budget": pick_budget,
+            "max_rounds": max_rounds,
+            "shuffle": shuffle,
+            "random_state": random_state,
+        }
+    )
     rows, seed = indexable(data), draw_seed(random_state)
     split = draw_split(Rows(_count(rows)), pretrain_size, shuffle, derive(seed, 0))
     _check_arguments(fit, loss, initial is not None or len(split.pretraining) > 0)
     if threshold is None and target_risk is None:
         raise ValueError("threshold=None needs a target_risk to find a threshold for.")
-    threshold = None if threshold is None else float(threshold)
+    own_loss = OwnLoss(None if threshold is None else float(threshold), loss, "loss")
     request = Request(
         level=float(delta),
         bound=bound,
         target_risk=target_risk and float(target_risk),
-        finds_threshold=threshold is None,
+        finds_threshold=own_loss.finds_threshold,
         picks_per_round=picks_per_round,
         pick_budget=pick_budget,
         max_rounds=max_rounds,
     )
-    pretrain = partial(_Decider, fit, loss, rows, threshold, initial, seed)
-    decider = pretrain(split)
-    goal, schedule = choose(request, split, decider, pretrain)
-    outcome = run(decider, split.certifying, goal, schedule)
-    fails, last_loss = outcome.last_pick
-    if goal.has_fixed_size and last_loss < np.inf:
-        last_loss += decider.rounding_slack(outcome.picks[-4:], last_loss)
-    claim = goal.claim(LastPick(fails, last_loss), threshold)
-    failure = exceeds("loss", claim.threshold)
-    certificate = certify(
-        claim, outcome, failure=failure, n_samples=split.n, delta=float(delta)
+    pretrain = partial(
+        FunctionTrainee, fit, loss, own_loss.threshold, rows, initial, seed
     )
-    for message in filter(None, [decider.trouble(), _shortfall(certificate)]):
+    solution = solve(pretrain, split, own_loss, request, {"delta": float(delta)})
+    for message in _concerns(solution):
         warnings.warn(message, CertificateWarning, stacklevel=2)
-    assert claim.threshold is not None
+    assert solution.claim.threshold is not None
     return P2LResult(
-        decider.model,
-        certificate,
-        claim.threshold,
-        outcome.picks,
+        solution.trainee.model,
+        solution.certificate,
+        solution.claim.threshold,
+        solution.outcome.picks,
         split.pretraining.copy(),
-        outcome.history,
+        solution.outcome.history,
     )
-
-
-class _Decider:
-    """The user's two functions, as the loop's trainee."""
-
-    def __init__(
-        self,
-        fit: Callable[[Any, Any], Any],
-        loss: Callable[[Any, Any], Any],
-        data: Any,
-        threshold: float | None,
-        initial: Any,
-        seed: int,
-        split: Split,
-    ) -> None:
-        self._fit, self._loss, self._data, self._split = fit, loss, data, split
-        self._threshold, self._first_seed = threshold, seed
-        self._errors: list[Exception] = []
-        self.model, self._seed = deepcopy(initial), derive(seed, 2, 0)
-        if len(split.pretraining):
-            self._decide(split.pretraining)
-
-    def refit(self, picks: Positions) -> str:
-        try:
-            self._decide(self._split.training(picks))
-        except (*NEVER_ABSORBED, TypeError):  # No further row can mend these.
-            raise
-        except Exception as error:
-            self._errors.append(error.with_traceback(None))
-            return "raised"
-        return "warm"
-
-    def guide(self, rows: Positions, in_full: bool) -> None:
-        return None
-
-    def score(self, rows: Positions, in_full: bool) -> Scores:
-        losses, is_scored = np.full(len(rows), np.inf), False
-        with global_seeds(self._seed), passing_on_interrupts():
-            batches = chunks(self._data, np.arange(len(rows)))
-            for part, found in where_possible(lambda i: self._losses(rows[i]), batches):
-                losses[part], is_scored = found, True
-            if not is_scored and len(rows) == self._split.n:
-                self._losses(rows[:1])  # It raises on every row: show the bug.
-        return judge(losses, self._threshold)
-
-    def rounding_slack(self, rows: Positions, loss: float) -> float:
-        """Allow for last digits that move with the batch, as in single precision."""
-        with global_seeds(self._seed):
-            return 4 * spread_across_batches(self._losses, rows) + 2e-6 * abs(loss)
-
-    def trouble(self) -> str | None:
-        if not self._errors:
-            return None
-        return (
-            f"{len(self._errors)} call(s) of fit raised. Each kept the previous "
-            "decision and its picks count, so the certificate holds. The first error "
-            f"was {type(self._errors[0]).__name__}: {self._errors[0]}"
-        )
-
-    def _decide(self, rows: Positions) -> None:
-        # Seeded by the list's length, so that no draw depends on the rows scored.
-        self._seed = derive(self._first_seed, 2, len(rows))
-        with global_seeds(self._seed), passing_on_interrupts():
-            decision = self._fit(self._take(rows), self.model)
-        if decision is None:
-            raise TypeError("fit returned None. It must return the new decision.")
-        self.model = decision
-
-    def _losses(self, rows: Positions) -> Floats:
-        losses = self._loss(self.model, self._take(rows))
-        return one_for_each_row(losses, len(rows), "loss")
-
-    def _take(self, rows: Positions) -> Any:
-        part = take(self._data, rows)
-        return tuple(part) if isinstance(self._data, tuple) else part
 
 
 def _count(data: Any) -> int:
@@ -261,5 +183,10 @@ def _check_arguments(fit: Any, loss: Any, has_start: bool) -> None:
         )
 
 
-def _shortfall(certificate: Certificate) -> str | None:
-    return str(certificate) if certificate.risk_bound == 1 else None
+def _concerns(solution: Solution[FunctionTrainee]) -> list[str]:
+    certificate = solution.certificate
+    messages = [
+        raising_fits(solution.trainee.fit_errors, "call(s) of fit", "decision"),
+        str(certificate) if certificate.risk_bound == 1 else "",
+    ]
+    return list(filter(None, messages))

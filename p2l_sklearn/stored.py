@@ -8,14 +8,20 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "_data.adapters": "AdaptedClassifier AdaptedRegressor",
-    "_data.constant": "ConstantClassifier ConstantRegressor",
-    "_scores.classes": "CrossEntropy Margin OwnClassLoss",
-    "_scores.errors": "AbsoluteError OwnLoss QuantileError ScaledError",
-    "_scores.cut_off": "CutOffClassifier OneClass",
+    "_naming": "new",
+    "_data.columns": "AllColumns KernelColumns",
+    "_models.adapters": "AdaptedClassifier AdaptedRegressor",
+    "_models.constant": "ConstantClassifier ConstantRegressor",
+    "_losses.classes": "CrossEntropy Margin OwnClassLoss",
+    "_losses.errors": "AbsoluteError OwnLoss QuantileError ScaledError",
+    "_losses.cut_off": "CutOffClassifier OneClass",
+    "_tasks.classification": "Classification",
+    "_tasks.regression": "Regression",
     "_learners.nets.inputs": "NetInput",
     "_learners.nets.settings": "PassOnInterrupt validate_on_training_rows",
-    "_learners.nets.outside": "KeepBest OwnCopy",
+    "_learners.nets.isolation": "KeepBest OwnCopy",
+    "_fitted.predictor": "Predictor",
+    "_fitted.state": "Choices Fit",
 }
 
 

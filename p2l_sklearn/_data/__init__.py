@@ -1,1 +1,1 @@
-"""Rows in any container, and the small models that the loop adds."""
+"""Taking, joining, hashing and evaluating rows, in any container."""

@@ -1,8 +1,8 @@
 """Taking rows from whatever container the user gave."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,6 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing  # Documented, despite its name.
 
 from p2l_sklearn._engine.ranking import Floats, Positions
-from p2l_sklearn._errors import NEVER_ABSORBED
-
-T = TypeVar("T")
 
 _CHUNK_CELLS = 2**21
 _CHUNK_ROWS = 2**14
@@ -50,6 +47,11 @@ def take(X: Any, positions: Positions) -> Any:
     if library(X) == "torch":
         return X[positions]
     return _safe_indexing(X, positions)
+
+
+def has_columns(X: Any) -> bool:
+    """Tell whether X has a second dimension, which scikit-learn can check."""
+    return len(getattr(X, "shape", ())) > 1
 
 
 def columns(frame: Any) -> Iterator[NDArray[Any]]:
@@ -100,35 +102,3 @@ def chunks(X: Any, positions: Positions) -> Iterator[Positions]:
     width = max(1, int(np.prod(shape[1:])))
     size = int(np.clip(_CHUNK_CELLS // width, 1, _CHUNK_ROWS))
     return (positions[i : i + size] for i in range(0, len(positions), size))
-
-
-def where_possible(
-    function: Callable[[Positions], T],
-    batches: Iterable[Positions],
-    on_error: Callable[[int, Exception], None] = lambda *_: None,
-) -> Iterator[tuple[Positions, T]]:
-    """Apply a function to batches, leaving out the rows that raise when alone."""
-    for batch in batches:
-        try:
-            result = function(batch)
-        except NEVER_ABSORBED:
-            raise
-        except Exception as error:
-            if len(batch) > 1:
-                yield from where_possible(function, np.array_split(batch, 2), on_error)
-            elif len(batch):
-                on_error(int(batch[0]), error)
-        else:
-            yield batch, result
-
-
-def spread_across_batches(
-    losses: Callable[[Positions], Floats], rows: Positions
-) -> float:
-    """Return how far the finite losses of a few rows move with their batch."""
-    seen: dict[int, list[float]] = {}
-    batches = [*rows[:, None], rows[:2], rows, np.tile(rows, 9)]
-    for batch, found in where_possible(losses, batches):
-        for row, loss in zip(batch[found < np.inf], found[found < np.inf], strict=True):
-            seen.setdefault(row, []).append(loss)
-    return float(max((max(each) - min(each) for each in seen.values()), default=0.0))

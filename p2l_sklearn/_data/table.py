@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from p2l_sklearn._data.growing import GrowingRows
+from p2l_sklearn._data.columns import AllColumns, KernelColumns
 from p2l_sklearn._data.rows import n_rows, take
 from p2l_sklearn._engine.ranking import Floats, Positions
 
@@ -15,7 +15,7 @@ from p2l_sklearn._engine.ranking import Floats, Positions
 class TrainingList:
     """A copy of the pretraining rows and the picks: all that a learner is handed.
 
-    It leads back to no other row. Within a fit, each list extends the last one.
+    It refers to no other row. Within a fit, each list extends the last one.
     """
 
     X: Any
@@ -45,25 +45,15 @@ class Table:
     X: Any
     y: NDArray[Any]
     params: dict[str, Any]
-    pairwise: bool
+    pairwise: bool  # Whether X is a precomputed kernel.
 
-    def inputs(self, rows: Positions, trained_on: Positions) -> Any:
-        """Return these rows of X as a model fitted on ``trained_on`` takes them."""
-        X = take(self.X, rows)
-        return X[:, trained_on] if self.pairwise else X
+    def columns_for(self, trained_on: Positions) -> AllColumns:
+        """Return the columns that a model fitted on these rows takes."""
+        return KernelColumns(trained_on) if self.pairwise else AllColumns()
 
-    def training_list(
-        self, rows: Positions, kept: GrowingRows | None = None
-    ) -> TrainingList:
-        """Copy these rows. An array's are copied only if ``kept`` lacks them."""
-        if kept is not None and isinstance(self.X, np.ndarray):
-            # The first list comes with spare room, which saves copying it whole later.
-            new = (
-                rows[kept.size :] if kept.size else np.resize(rows, len(rows) * 9 // 8)
-            )
-            X = kept.extend(take(self.X, new), len(rows))
-        else:
-            X = self.inputs(rows, trained_on=rows)
+    def training_list(self, rows: Positions) -> TrainingList:
+        """Copy these rows."""
+        X = self.columns_for(rows).select(take(self.X, rows))
         params = {
             name: take(value, rows) if self.is_per_row(name) else value
             for name, value in self.params.items()

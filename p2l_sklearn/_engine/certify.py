@@ -15,12 +15,13 @@ def certify(
     claim: Claim, outcome: Outcome, region: str | None = None, **facts: Any
 ) -> Certificate:
     """Return the certificate. ``facts`` are the fields that the run can't know."""
-    has_region = region and claim.reach is not None and claim.reach < math.inf
+    largest = claim.region_threshold
+    has_region = region and largest is not None and largest < math.inf
     return Certificate(
         compression_size=sum(len(entry.picks) for entry in outcome.history),
         stop_reason=outcome.stop_reason,
         region=region,
-        region_threshold=claim.reach if has_region else None,
+        region_threshold=largest if has_region else None,
         versions=dict(_versions()),
         **claim.terms,
         **facts,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from p2l_sklearn._engine import goals, rehearsal
+from p2l_sklearn._engine import forecast, goals
 from p2l_sklearn._engine.loop import Trainee
 from p2l_sklearn._engine.schedule import Called, Growing, Schedule, Steady
 from p2l_sklearn._engine.split import Split
@@ -19,14 +19,17 @@ from p2l_sklearn._record.bounds import target_size
 _REFITTED_SHARE = 0.4
 _THRESHOLD_ROUNDS = 6
 
-# Refits help less, the more rows are hard. If the pretrained model fails this share of
-# its own rows, and that stands for this many certifying rows, there are only a few.
-_NOISY_SHARE, _NOISY_COUNT, _NOISY_ROUNDS, _NOISY_ROUNDS_COLD = 0.03, 100, 3, 2
-# A model that learns its own rows by heart shows the noise in its picks instead.
+# On noisy data each refit makes new errors, so only a few are made. Data counts as
+# noisy if the pretrained model fails this share of its own rows, and that share of
+# the certifying rows is at least this count. "Cold" is for refits from scratch.
+_NOISY_SHARE, _NOISY_COUNT = 0.03, 100
+_NOISY_ROUNDS, _NOISY_ROUNDS_COLD = 3, 2
+# An overfitted model fails none of its own rows. For that case, refits also stop once
+# this share of the certifying rows is picked, but never before this many picks.
 _MOST_PICKED, _MOST_PICKED_COLD, _ALWAYS_ALLOWED = 0.15, 0.08, 40
 
-# An automatic budget is this share of the failures that a rehearsal forecasts, and
-# none where the risk is so high that refits can't learn from them.
+# An automatic budget is this share of the failures that the pretraining rows forecast.
+# It is 0 where the risk is so high that refits can't learn from them.
 _BUDGET_SHARE, _HOPELESS_RISK = 0.4, 0.15
 _LARGE_BUDGET = 100  # It is spent in one round, and a smaller one in two.
 
@@ -46,7 +49,7 @@ class Request:
 
 
 def choose(
-    request: Request, split: Split, pretrained: Trainee, pretrain: rehearsal.Pretrain
+    request: Request, split: Split, pretrained: Trainee, pretrain: forecast.Pretrain
 ) -> tuple[goals.Goal, Schedule]:
     """Settle what is open, from the pretraining rows and n alone."""
     if request.target_risk is not None:
@@ -55,8 +58,8 @@ def choose(
         return _with_budget(request, split, pretrain)
     schedule = _schedule(request, lambda: _open_ended(request, split, pretrained))
     if request.bound == "focused":
-        forecast = rehearsal.forecast_size(split, pretrain, schedule)
-        return goals.CountFailures("focused", forecast), schedule
+        size = forecast.forecast_size(split, pretrain, schedule)
+        return goals.CountFailures("focused", size), schedule
     return goals.CountFailures(request.bound), schedule
 
 
@@ -88,11 +91,11 @@ def _with_target(
 
 
 def _with_budget(
-    request: Request, split: Split, pretrain: rehearsal.Pretrain
+    request: Request, split: Split, pretrain: forecast.Pretrain
 ) -> tuple[goals.Goal, Schedule]:
     wanted = request.pick_budget
     if wanted == "auto":
-        risk = rehearsal.forecast_share_failed(split, pretrain) or 0.0
+        risk = forecast.forecast_share_failed(split, pretrain) or 0.0
         wanted = round(_BUDGET_SHARE * risk * split.n) if risk < _HOPELESS_RISK else 0
     budget = min(int(wanted or 0), split.n - 1)
     schedule = _schedule(
@@ -104,7 +107,7 @@ def _with_budget(
 def _open_ended(request: Request, split: Split, pretrained: Trainee) -> Schedule:
     share = 0.0
     if split.n >= 2 * _NOISY_COUNT:
-        share = rehearsal.share_of_own_rows_failed(split, pretrained)
+        share = forecast.share_of_own_rows_failed(split, pretrained)
     if share >= _NOISY_SHARE and share * split.n >= _NOISY_COUNT:
         rounds = _NOISY_ROUNDS_COLD if request.refits_cold else _NOISY_ROUNDS
         count = round(share * split.n / (rounds + 1))
@@ -114,8 +117,8 @@ def _open_ended(request: Request, split: Split, pretrained: Trainee) -> Schedule
     return Growing(
         least=max(1, m // 500),  # Fewer barely move a model fitted on so many rows.
         divisor=3 if request.refits_cold else 10,
-        hurries=m > 0,
-        # With few pretraining rows, many picks are the model's whole schooling.
+        doubles_on_errors=m > 0,
+        # With few pretraining rows the model learns mostly from picks: no cap.
         most_picks=max(_ALWAYS_ALLOWED, round(most * split.n))
         if 2 * m >= split.n
         else None,

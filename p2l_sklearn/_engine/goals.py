@@ -1,6 +1,7 @@
 """One type for each theorem: how rows rank, when to stop, and what may be claimed.
 
-Every field of a goal is fixed before a certifying row is scored.
+Every field of a goal is fixed before a certifying row is scored. As in the paper, n
+counts the certifying rows, k all picks, and R the picks of one round.
 """
 
 import math
@@ -10,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from p2l_sklearn._engine.ranking import Scores
+from p2l_sklearn._engine.ranking import RowLosses
 
 
 class LastPick(NamedTuple):
@@ -25,20 +26,19 @@ class Claim(NamedTuple):
 
     terms: dict[str, Any]  # The certificate's fields that name the theorem.
     threshold: float | None  # A row with a larger loss fails.
-    reach: float | None  # The bound also covers every loss above this.
+    region_threshold: float | None  # The largest loss within a set or interval.
 
 
 @dataclass(frozen=True)
 class Goal(ABC):
     """What the loop is run for."""
 
-    # Whether the order among passing rows matters: in a round, and in the last pass.
-    picks_passing_rows: ClassVar[bool] = False
-    has_fixed_size: ClassVar[bool] = False
+    picks_passing_rows: ClassVar[bool] = False  # Whether a round may pick such rows.
+    has_fixed_size: ClassVar[bool] = False  # Whether k is fixed in advance.
 
-    def rank(self, scores: Scores) -> Scores:
-        """Return the scores by which rows are ranked."""
-        return scores
+    def rank(self, scored: RowLosses) -> RowLosses:
+        """Return the failures and losses by which rows are ranked."""
+        return scored
 
     def stop_reason(self, n_picks: int) -> str | None:
         """Say why no round may follow, whatever the other rows hold."""
@@ -48,13 +48,13 @@ class Goal(ABC):
         """Cut the schedule's R to what the goal has left."""
         return wanted
 
-    def runs_dry(self, scores: Scores, count: int) -> bool:
+    def has_too_few_failures(self, scored: RowLosses, count: int) -> bool:
         """Tell whether too few rows fail for a round of this size."""
-        return scores.n_failing < count
+        return scored.n_failing < count
 
-    def last_size(self, scores: Scores, n_picks: int) -> int:
-        """Return how many more rows the last pass picks."""
-        return scores.n_failing
+    def last_size(self, scored: RowLosses, n_picks: int) -> int:
+        """Return how many rows the last round adds, without a refit."""
+        return scored.n_failing
 
     @abstractmethod
     def claim(self, last: LastPick, threshold: float | None) -> Claim:
@@ -90,8 +90,8 @@ class SpendBudget(Goal):
         """Stay within the budget."""
         return min(wanted, self.budget - n_picks)
 
-    def runs_dry(self, scores: Scores, count: int) -> bool:
-        """Never: an early stop would give the learner a second move."""
+    def has_too_few_failures(self, scored: RowLosses, count: int) -> bool:
+        """Never: the bound holds only if the model is final after exactly B picks."""
         return False
 
     def claim(self, last: LastPick, threshold: float | None) -> Claim:
@@ -122,16 +122,16 @@ class MeetTarget(Goal):
         """Stay within the picks that may be refitted on."""
         return min(wanted, self.refitted - n_picks)
 
-    def last_size(self, scores: Scores, n_picks: int) -> int:
+    def last_size(self, scored: RowLosses, n_picks: int) -> int:
         """Fill up to K, with failing rows or not."""
         return self.size - n_picks
 
     def claim(self, last: LastPick, threshold: float | None) -> Claim:
         """Claim the target if it is met, and the K-th pick's loss either way."""
-        reach = last.loss
+        largest = last.loss
         if threshold is not None and not last.fails:
-            reach = min(reach, threshold)  # Rounding up may have taken it past.
-        return Claim(self._terms(not last.fails), threshold, reach)
+            largest = min(largest, threshold)  # Rounding up may have taken it past.
+        return Claim(self._terms(not last.fails), threshold, largest)
 
     def _terms(self, is_met: bool) -> dict[str, Any]:
         terms = {"bound": "binomial", "target_risk": self.target}
@@ -143,9 +143,9 @@ class MeetTarget(Goal):
 class FindThreshold(MeetTarget):
     """Make exactly K picks by loss alone. The K-th pick's loss is the threshold."""
 
-    def rank(self, scores: Scores) -> Scores:
+    def rank(self, scored: RowLosses) -> RowLosses:
         """Count every row as failing: with no threshold yet, none has passed."""
-        return Scores(np.ones_like(scores.fails), scores.losses)
+        return RowLosses(np.ones_like(scored.fails), scored.losses)
 
     def claim(self, last: LastPick, threshold: float | None) -> Claim:
         """Claim the target at the threshold found, unless that is infinite."""

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from p2l_sklearn._engine.goals import Goal, LastPick
-from p2l_sklearn._engine.ranking import Positions, Scores, round_up
+from p2l_sklearn._engine.ranking import Positions, RowLosses, round_up
 from p2l_sklearn._engine.schedule import Schedule
 
 
@@ -43,16 +43,16 @@ class Round:
 class Trainee(Protocol):
     """A model under training, already fitted on the pretraining rows.
 
-    Unless ``in_full``, scoring may leave out the losses of the rows that pass.
+    Unless ``all_losses`` is set, scoring may leave the passing rows' losses at zero.
     """
 
     def refit(self, picks: Positions) -> str:
         """Refit on the pretraining rows and all these picks, and say how it went."""
 
-    def guide(self, rows: Positions, in_full: bool) -> Scores | None:
-        """Score rows by a faster way than the model's own, if there is one."""
+    def fast_losses(self, rows: Positions) -> RowLosses | None:
+        """Score rows by a faster way than the model's own. None if there is none."""
 
-    def score(self, rows: Positions, in_full: bool) -> Scores:
+    def losses(self, rows: Positions, all_losses: bool = True) -> RowLosses:
         """Score rows by the model that would be returned now."""
 
 
@@ -78,13 +78,14 @@ def run(
 ) -> Outcome:
     """Pick from the certifying rows, given in tie order, until it is time to stop."""
     history: list[Round] = []
-    picks = unfilled = rows[:0]
-    final: Scores | None = None
+    picks = rows[:0]
+    too_few = rows[:0]  # The failing rows, if they did not fill a round. As indices.
+    final: RowLosses | None = None
 
-    def record(scores: Scores, worst: Positions, refit: str | None) -> None:
-        chosen, losses = rows[worst].tolist(), round_up(scores.losses[worst]).tolist()
+    def record(scored: RowLosses, worst: Positions, refit: str | None) -> None:
+        chosen, losses = rows[worst].tolist(), round_up(scored.losses[worst]).tolist()
         history.append(
-            Round(len(history), scores.n_failing, tuple(chosen), tuple(losses), refit)
+            Round(len(history), scored.n_failing, tuple(chosen), tuple(losses), refit)
         )
         on_round(history[-1])
 
@@ -94,26 +95,26 @@ def run(
     ):
         n_unscorable = history[-1].losses.count(np.inf) if history else 0
         count = goal.round_size(schedule.size(len(picks), n_unscorable), len(picks))
-        guided = trainee.guide(rows, goal.picks_passing_rows)
-        scores = goal.rank(guided or trainee.score(rows, goal.picks_passing_rows))
-        if goal.runs_dry(scores, count):
-            # The rows that fail had a say in this stop, so they count as picks.
-            stop_reason, unfilled = "few_failures", scores.worst(scores.n_failing)
-            final = None if guided else scores
+        fast = trainee.fast_losses(rows)
+        scored = goal.rank(fast or trainee.losses(rows, goal.picks_passing_rows))
+        if goal.has_too_few_failures(scored, count):
+            # These rows ended the training, which is an influence: they are picks.
+            stop_reason, too_few = "few_failures", scored.worst(scored.n_failing)
+            final = None if fast else scored
             break
-        worst = scores.worst(count)
+        worst = scored.worst(count)
         picks = np.concatenate([picks, rows[worst]])
-        record(scores, worst, trainee.refit(picks))
+        record(scored, worst, trainee.refit(picks))
         rows = np.delete(rows, worst)
 
-    # The last pass is the returned model's own, and no refit follows it. With a
-    # target, the unfilled round is smaller than what is left of K, so the K-th pick
-    # is always this pass's.
-    final = final or goal.rank(trainee.score(rows, goal.has_fixed_size))
-    rest = np.delete(np.arange(len(rows)), unfilled)
+    # The last round is scored by the returned model itself, and no refit follows.
+    # With a target, too_few is less than what is left of K, so the K-th pick is
+    # always made here, by that model's own losses.
+    final = final or goal.rank(trainee.losses(rows, goal.has_fixed_size))
+    rest = np.delete(np.arange(len(rows)), too_few)
     others = final.among(rest)
-    count = goal.last_size(others, len(picks) + len(unfilled))
-    worst = np.concatenate([unfilled, rest[others.worst(count)]])
+    count = goal.last_size(others, len(picks) + len(too_few))
+    worst = np.concatenate([too_few, rest[others.worst(count)]])
     record(final, worst, None)
     last = LastPick()
     if len(worst):

@@ -10,7 +10,7 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 
-class Scores(NamedTuple):
+class RowLosses(NamedTuple):
     """For each row, in tie order: whether it fails, and its loss, never NaN."""
 
     fails: Mask
@@ -21,9 +21,9 @@ class Scores(NamedTuple):
         """How many of the rows fail."""
         return int(np.count_nonzero(self.fails))
 
-    def among(self, indices: Positions) -> "Scores":
-        """Return the scores of some of the rows."""
-        return Scores(self.fails[indices], self.losses[indices])
+    def among(self, indices: Positions) -> "RowLosses":
+        """Keep the rows at these indices."""
+        return RowLosses(self.fails[indices], self.losses[indices])
 
     def worst(self, count: int) -> Positions:
         """Return the indices of the top rows. Every failing row outranks the rest."""
@@ -34,12 +34,14 @@ class Scores(NamedTuple):
         return np.concatenate([failing, rest])
 
 
-def judge(losses: Floats, threshold: float | None) -> Scores:
+def apply_threshold(losses: Floats, threshold: float | None) -> RowLosses:
     """Fail the rows above the threshold, and those with no finite loss."""
     losses = np.where(np.isnan(losses), np.inf, losses)
     losses = np.maximum(losses, np.finfo(float).min)
     fails = losses == np.inf
-    return Scores(fails if threshold is None else fails | (losses > threshold), losses)
+    return RowLosses(
+        fails if threshold is None else fails | (losses > threshold), losses
+    )
 
 
 def round_up(losses: Floats) -> Floats:

@@ -49,15 +49,16 @@ class Steady(Schedule):
 
 @dataclass(frozen=True, kw_only=True)
 class Growing(Schedule):
-    """A part of the picks made so far, and no fewer than ``least``."""
+    """R is the picks so far over ``divisor``, and no less than ``least``."""
 
     least: int
     divisor: int
-    hurries: bool = False  # Whether to double past rows that can't be scored.
+    doubles_on_errors: bool = False  # Whether R doubles while picks can't be scored.
 
     def size(self, n_picks: int, n_unscorable: int = 0) -> int:
         """Return R, which grows with the picks."""
-        return max(self.least, n_picks // self.divisor, 2 * n_unscorable * self.hurries)
+        doubled = 2 * n_unscorable if self.doubles_on_errors else 0
+        return max(self.least, n_picks // self.divisor, doubled)
 
 
 @dataclass(frozen=True, kw_only=True)

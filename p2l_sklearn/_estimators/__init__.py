@@ -1,1 +1,1 @@
-"""The scikit-learn estimators: one base class, two thin subclasses, and their fit."""
+"""The scikit-learn estimators: one base class, and a thin subclass for each task."""

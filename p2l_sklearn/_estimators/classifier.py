@@ -2,29 +2,31 @@
 
 import warnings
 from collections.abc import Callable
-from itertools import combinations
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.svm import SVC
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from p2l_sklearn._data.constant import ConstantClassifier
-from p2l_sklearn._data.outputs import columns_of, is_one_vs_one
 from p2l_sklearn._estimators.base import BaseP2L
 from p2l_sklearn._estimators.docstrings import with_shared_docs
-from p2l_sklearn._estimators.inputs import tags_of
-from p2l_sklearn._scores.classes import ClassScore
+from p2l_sklearn._fitted.state import Fit, base_of
+from p2l_sklearn._models.constant import ConstantClassifier
+from p2l_sklearn._models.parts import tags_of
+from p2l_sklearn._tasks.classification import Classification
+
+# The fits that have warned of biased probabilities. Predicting changes no estimator.
+_WARNED: WeakSet[Fit] = WeakSet()
 
 
 def _model_has(method: str) -> Callable[[BaseP2L], bool]:
     def check(self: BaseP2L) -> bool:
         model = getattr(self, "estimator_", None)
-        is_stand_in = model is None or isinstance(model, ConstantClassifier)
-        return hasattr(self._base if is_stand_in else model, method)
+        is_untrained = model is None or isinstance(model, ConstantClassifier)
+        return hasattr(base_of(self) if is_untrained else model, method)
 
     return check
 
@@ -91,8 +93,7 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
     True
     """
 
-    _classifies = True
-    _default_estimator = SVC
+    _task = Classification()
 
     def __init__(
         self,
@@ -117,40 +118,39 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
         loss_name: str | None = None,
         target_class: Any = None,
     ) -> None:
-        self._set_arguments(locals())
+        self.estimator = estimator
+        self.decision_threshold = decision_threshold
+        self.target_risk = target_risk
+        self.delta = delta
+        self.bound = bound
+        self.loss = loss
+        self.pretrain_size = pretrain_size
+        self.initial_estimator = initial_estimator
+        self.picks_per_round = picks_per_round
+        self.max_rounds = max_rounds
+        self.warm_start = warm_start
+        self.refit_params = refit_params
+        self.shuffle = shuffle
+        self.random_state = random_state
+        self.verbose = verbose
+        self.pick_budget = pick_budget
+        self.reweight = reweight
+        self.loss_name = loss_name
+        self.target_class = target_class
 
     @available_if(_model_has("predict_proba"))
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """Return a probability for each of ``classes_``. These are not certified."""
-        X = self._inputs(X)
-        probabilities = np.asarray(self.estimator_.predict_proba(X))
-        for message in self._bias_warning[:]:
-            self._bias_warning.clear()
-            warnings.warn(message, stacklevel=2)
-        known = self._known_columns()
-        if len(known) == 1:  # Some models give two columns for one class.
-            probabilities = np.ones((len(probabilities), 1))
-        return self._spread(probabilities, known, 0.0)
+        probabilities = self._predictor_for(X).predict_proba(X)
+        if self._fit.bias_warning and self._fit not in _WARNED:
+            _WARNED.add(self._fit)
+            warnings.warn(self._fit.bias_warning, stacklevel=2)
+        return probabilities
 
     @available_if(_model_has("decision_function"))
     def decision_function(self, X: Any) -> NDArray[Any]:
         """Return the base's scores. A class that it never saw gets the lowest."""
-        X = self._inputs(X)
-        scores = np.asarray(self.estimator_.decision_function(X))
-        known, count = self._known_columns(), len(self.classes_)
-        if np.array_equal(known, np.arange(count)):
-            return scores
-        if len(known) == 1:
-            scores = np.ones((len(scores), 1))
-        if is_one_vs_one(self.estimator_) and count > 2:
-            return _all_pairs(
-                -scores[:, None] if scores.ndim == 1 else scores, known, count
-            )
-        if scores.ndim == 1:
-            scores = np.column_stack([-scores, scores])
-        if count == 2:
-            return np.diff(self._spread(scores, known, 0.0)).ravel()
-        return self._spread(scores, known, np.finfo(np.float32).min)
+        return self._predictor_for(X).decision_function(X)
 
     @available_if(_has_sets)
     def predict_set(self, X: Any) -> NDArray[np.bool_]:
@@ -167,10 +167,7 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
             The true class is left out with probability at most
             ``certificate_.miscoverage_bound``, whether or not the target was met.
         """
-        X = self._inputs(X)
-        assert isinstance(self._score, ClassScore)
-        reach = self.certificate_.region_threshold
-        return self._score.sets(self.estimator_, X, self.classes_, reach)
+        return self._predictor_for(X).predict_set(X)
 
     def __getattr__(self, name: str) -> Any:
         if name == "predict_set":  # available_if has hidden it. Say why.
@@ -178,42 +175,8 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
         return super().__getattribute__(name)
 
     def __sklearn_tags__(self) -> Tags:
-        tags, base = super().__sklearn_tags__(), tags_of(self._base).classifier_tags
+        tags, base = super().__sklearn_tags__(), tags_of(base_of(self)).classifier_tags
         if base is not None:
             tags.classifier_tags.multi_class = base.multi_class
             tags.classifier_tags.poor_score = base.poor_score
         return tags
-
-    def _describe_targets(self, y: NDArray[Any]) -> None:
-        self.classes_ = np.unique(y)
-        known = np.asarray(getattr(self.estimator_, "classes_", self.classes_))
-        if not len(known):
-            # With no training rows every row failed and nothing is certified, so
-            # the model may take a label from y.
-            self.estimator_.fit(None, self.classes_[:1])
-        elif (columns_of(known, self.classes_) < 0).any():  # From initial_estimator.
-            self.classes_ = np.union1d(self.classes_, known)
-
-    def _known_columns(self) -> NDArray[np.intp]:
-        known = getattr(self.estimator_, "classes_", self.classes_)
-        return columns_of(np.asarray(known), self.classes_)
-
-    def _spread(
-        self, values: NDArray[Any], known: NDArray[np.intp], fill: Any
-    ) -> NDArray[Any]:
-        spread = np.full((len(values), len(self.classes_)), fill, dtype=values.dtype)
-        spread[:, known] = values
-        return spread
-
-
-def _all_pairs(
-    scores: NDArray[Any], known: NDArray[np.intp], count: int
-) -> NDArray[Any]:
-    """Add the one-against-one contests of unseen classes, which lose them."""
-    contests = dict(zip(combinations(known, 2), scores.T, strict=False))
-    return np.column_stack(
-        [
-            contests.get((i, j), np.full(len(scores), 1.0 if i in known else -1.0))
-            for i, j in combinations(range(count), 2)
-        ]
-    )

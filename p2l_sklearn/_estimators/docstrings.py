@@ -1,4 +1,4 @@
-"""The parts of the two estimators' documentation that are the same."""
+"""The parts of the estimators' documentation that are the same."""
 
 from inspect import cleandoc
 from string import Template
@@ -10,7 +10,7 @@ _PARAMETERS = """delta : float, default=0.05
         The certificate holds with confidence ``1 - delta``.
     bound : {"two-sided", "one-sided", "focused"}, default="two-sided"
         The table that turns the number of picks into a bound. ``"focused"`` is
-        usually the tightest, and rehearses the fit on the pretraining rows first.
+        usually the tightest, and first forecasts k from the pretraining rows.
         Unused with a target or a budget.
     pretrain_size : float or int, default=0.5
         The share or number of rows, or groups, that the first model is fitted on.
@@ -43,7 +43,7 @@ _PARAMETERS = """delta : float, default=0.05
     pick_budget : int or "auto", default=None
         Refit on exactly this many picks, then count the rows that fail. It takes a
         few fits, and gives a tighter bound than any ``bound``, which is then unused.
-        0 is the hold-out method. ``"auto"`` chooses from a rehearsal on the
+        0 is the hold-out method. ``"auto"`` chooses from a trial fit on the
         pretraining rows. With a target, it is the most picks that are refitted on.
     reweight : "auto" or bool, default="auto"
         Weigh up the easy pretraining rows to stand in for the unpicked ones, which

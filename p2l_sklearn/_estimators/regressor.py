@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.svm import SVR
 from sklearn.utils import Tags
 
 from p2l_sklearn._engine.ranking import Floats
 from p2l_sklearn._estimators.base import BaseP2L
 from p2l_sklearn._estimators.docstrings import with_shared_docs
-from p2l_sklearn._estimators.inputs import tags_of
-from p2l_sklearn._scores.errors import AbsoluteError
+from p2l_sklearn._fitted.state import base_of
+from p2l_sklearn._models.parts import tags_of
+from p2l_sklearn._tasks.regression import Regression
 
 
 @with_shared_docs
@@ -59,8 +59,7 @@ class P2LRegressor(RegressorMixin, BaseP2L):
     >>> lower, upper = model.predict_interval(X[:3])
     """
 
-    _classifies = False
-    _default_estimator = SVR
+    _task = Regression()
 
     def __init__(
         self,
@@ -85,7 +84,25 @@ class P2LRegressor(RegressorMixin, BaseP2L):
         loss_name: str | None = None,
         scale_estimator: Any = None,
     ) -> None:
-        self._set_arguments(locals())
+        self.estimator = estimator
+        self.decision_threshold = decision_threshold
+        self.target_risk = target_risk
+        self.delta = delta
+        self.bound = bound
+        self.loss = loss
+        self.pretrain_size = pretrain_size
+        self.initial_estimator = initial_estimator
+        self.picks_per_round = picks_per_round
+        self.max_rounds = max_rounds
+        self.warm_start = warm_start
+        self.refit_params = refit_params
+        self.shuffle = shuffle
+        self.random_state = random_state
+        self.verbose = verbose
+        self.pick_budget = pick_budget
+        self.reweight = reweight
+        self.loss_name = loss_name
+        self.scale_estimator = scale_estimator
 
     def predict_interval(self, X: Any) -> tuple[Floats, Floats]:
         """Return a band around the predictions. Needs a built-in loss.
@@ -104,19 +121,10 @@ class P2LRegressor(RegressorMixin, BaseP2L):
             ``certificate_.region_threshold``. With ``loss="quantile"``, lower can
             exceed upper, and the interval is then empty.
         """
-        X = self._inputs(X)
-        if not isinstance(self._score, AbsoluteError):
-            raise ValueError(
-                "predict_interval needs the built-in loss: a threshold on your own "
-                "loss says nothing about the size of an error. Fit with loss='auto'."
-            )
-        reach = self.certificate_.region_threshold
-        return self._score.interval(
-            self.estimator_, X, np.inf if reach is None else reach
-        )
+        return self._predictor_for(X).predict_interval(X)
 
     def __sklearn_tags__(self) -> Tags:
-        tags, base = super().__sklearn_tags__(), tags_of(self._base)
+        tags, base = super().__sklearn_tags__(), tags_of(base_of(self))
         tags.target_tags.multi_output = base.target_tags.multi_output
         if base.regressor_tags is not None:
             tags.regressor_tags.poor_score = base.regressor_tags.poor_score

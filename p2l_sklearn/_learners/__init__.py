@@ -1,1 +1,1 @@
-"""One small learner for each way of refitting, and the trainer that drives them."""
+"""One small learner for each way of refitting, and the refitter that drives them."""

@@ -1,6 +1,6 @@
 """Choosing how an estimator is refitted. The choice never looks at the rows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,17 +10,18 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from p2l_sklearn._data.outputs import final_step
 from p2l_sklearn._data.table import Table
-from p2l_sklearn._learners.base import Learner
+from p2l_sklearn._learners.base import Learner, MakeLearner
 from p2l_sklearn._learners.cold import ColdLearner
 from p2l_sklearn._learners.forest import ForestLearner
 from p2l_sklearn._learners.kernel import KernelLearner
-from p2l_sklearn._learners.parts import is_net, parts
 from p2l_sklearn._learners.pipeline import PipelineLearner
 from p2l_sklearn._learners.repeated import RepeatingLearner
 from p2l_sklearn._learners.warm import WarmLearner
-from p2l_sklearn._scores.base import Score
+from p2l_sklearn._losses.base import Loss
+from p2l_sklearn._models.parts import is_net, parts
+from p2l_sklearn._models.pipelines import LastStep, final_estimator, last_step
+from p2l_sklearn._tasks.base import Task
 
 Learners = Mapping[str, Mapping[str, Any]]
 
@@ -47,9 +48,9 @@ _TYPES: dict[str, type[Learner]] = {
 class LearnerChoice:
     """How to make a learner, and whether its rounds may continue one another."""
 
-    make: Callable[[Score], Learner]
+    make: MakeLearner
     resumes: bool
-    stored: Learners  # Gives this choice again, as ``learners``.
+    stored: Learners  # Passed as ``learners``, this leads to the same choice again.
     is_cold: bool = True  # Whether no way of resuming suits the estimator.
 
 
@@ -59,47 +60,44 @@ class Needs(NamedTuple):
     warm_start: bool | str
     refit_params: dict[str, Any]
     table: Table
-    score: Score
+    loss: Loss
     reweights: bool
     n_classes: int  # Among the pretraining rows.
 
 
 def choose_learner(estimator: Any, needs: Needs, learners: Learners) -> LearnerChoice:
     """Return the first of these learners that is known to be right, or the cold one."""
-    warm_start, changes, table, score, reweights, n_classes = needs
-    last, prefix, depth = _opened(estimator)
-    if is_net(final_step(last)) and not is_net(last) and warm_start in ("auto", False):
+    last, prefix, pipelines = _separable_last_step(estimator)
+    insists = needs.warm_start not in ("auto", False)
+    if is_net(final_estimator(last)) and not is_net(last) and not insists:
         from p2l_sklearn._learners.nets.step import NetAtEndLearner
 
         return LearnerChoice(NetAtEndLearner, resumes=False, stored={})
-    can_resume = not table.pairwise and all(key.startswith(prefix) for key in changes)
-    is_plain = score.reads_outputs_alone and not (table.params or changes or reweights)
-    learners = {
-        name: settings
-        for name, settings in learners.items()
-        if n_classes <= settings.get("most_classes", n_classes)
-    }
-    name, kind = _first_that_suits(last, is_plain, learners)
-    if warm_start not in ("auto", False) and not (can_resume and kind.kind == "warm"):
-        raise ValueError(_cannot_continue(estimator, kind))
-    is_cold = kind.kind == "cold"
-    resumes = bool(warm_start) and can_resume and not is_cold
+    name, learner = _first_that_suits(last, needs, learners)
+    # Resuming keeps the earlier steps, and the number of columns, as they are.
+    may_resume = not needs.table.pairwise and all(
+        key.startswith(prefix) for key in needs.refit_params
+    )
+    if insists and not (may_resume and learner.resumes_from_weights):
+        raise ValueError(_cannot_continue(estimator, learner))
+    resumes = bool(needs.warm_start) and may_resume and learner.can_resume
+    is_cold = not learner.can_resume
     # A net needs its learner to convert X and y, and weights must reach the last step.
-    if not (resumes or is_net(last) or reweights):
+    if not (resumes or is_net(last) or needs.reweights):
         return LearnerChoice(ColdLearner, False, {}, is_cold)
     settings = dict(learners.get(name, {}))
     settings.pop("most_classes", None)
-    if warm_start != "auto" or changes:  # The user has said how to continue.
-        settings.pop("restarts_mlp_at", None)
-    make: Callable[[Score], Learner] = partial(kind, **settings)
-    for _ in range(depth):
+    if needs.warm_start != "auto" or needs.refit_params:
+        settings.pop("restarts_mlp_at", None)  # The user has said how to continue.
+    make: MakeLearner = partial(learner, **settings)
+    for _ in pipelines:
         make = partial(PipelineLearner, make_last=make)
     return LearnerChoice(make, resumes, {name: settings}, is_cold)
 
 
-def choose_reweighting(estimator: Any, reweight: bool | str, classifies: bool) -> bool:
+def choose_reweighting(estimator: Any, reweight: bool | str, task: Task) -> bool:
     """Tell whether the refits get stand-in weights."""
-    last = _opened(estimator)[0]
+    last = _separable_last_step(estimator).estimator
     inner = [part for part in parts(last) if hasattr(part, "fit")]
     # With routing, a meta-estimator passes on only what the user has requested.
     is_routed = get_config()["enable_metadata_routing"] and _is_router(last)
@@ -107,7 +105,7 @@ def choose_reweighting(estimator: Any, reweight: bool | str, classifies: bool) -
         not is_routed and all(has_fit_parameter(p, "sample_weight") for p in inner)
     )
     if reweight == "auto":
-        return bool(can and classifies and hasattr(last, "predict_proba"))
+        return can and task.gives_probabilities(last)
     if reweight and not can:
         raise ValueError(
             f"reweight=True can't be honoured: {type(last).__name__}, or an estimator "
@@ -123,37 +121,42 @@ def _is_router(estimator: Any) -> bool:
         return True
 
 
-def _opened(estimator: Any) -> tuple[Any, str, int]:
-    """Return the last step that can be fitted apart, its prefix, and its depth."""
-    last, prefix, depth = estimator, "", 0
+def _separable_last_step(estimator: Any) -> LastStep:
+    """Find the last step that can be fitted apart from the steps before it."""
     # A subclass, such as imbalanced-learn's, may treat its steps differently.
-    while type(last) is Pipeline and last.transform_input is None:
-        name, last = last.steps[-1]
-        prefix, depth = f"{prefix}{name}__", depth + 1
-    return last, prefix, depth
+    return last_step(
+        estimator, lambda each: type(each) is Pipeline and each.transform_input is None
+    )
 
 
 def _first_that_suits(
-    estimator: Any, is_plain: bool, learners: Learners
+    estimator: Any, needs: Needs, learners: Learners
 ) -> tuple[str, type[Learner]]:
     types = _TYPES
     if is_net(estimator):
         from p2l_sklearn._learners.nets.learner import NetLearner
 
         types = {"net": NetLearner}
+    is_plain = needs.loss.reads_outputs_alone and not (
+        needs.table.params or needs.refit_params or needs.reweights
+    )
     for name in filter(types.__contains__, learners):
-        kind = types[name]
-        if (is_plain or not kind.needs_plain_fit) and kind.suits(estimator):
-            return name, kind
+        learner = types[name]
+        if (
+            needs.n_classes <= learners[name].get("most_classes", needs.n_classes)
+            and (is_plain or not learner.needs_plain_fit)
+            and learner.suits(estimator)
+        ):
+            return name, learner
     return "cold", ColdLearner
 
 
-def _cannot_continue(estimator: Any, kind: type[Learner]) -> str:
+def _cannot_continue(estimator: Any, learner: type[Learner]) -> str:
     cause = (
         "a precomputed kernel, or refit_params for an earlier step, needs cold refits"
-        if kind.kind == "warm"
-        else f"{type(final_step(estimator)).__name__} is not known to learn from new "
-        "rows when it continues from its last fit"
+        if learner.resumes_from_weights
+        else f"{type(final_estimator(estimator)).__name__} is not known to learn from "
+        "new rows when it continues from its last fit"
     )
     return (
         f"warm_start=True can't be honoured: {cause}. Use warm_start='auto', or give "

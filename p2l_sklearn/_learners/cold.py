@@ -1,27 +1,21 @@
 """Refitting a fresh clone, which works for any estimator."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from p2l_sklearn._data.adapters import AdaptedClassifier
-from p2l_sklearn._data.outputs import (
-    Outputs,
-    columns_of,
-    from_scores,
-    is_one_vs_one,
-    protected,
-)
 from p2l_sklearn._data.rows import indexable, take
 from p2l_sklearn._data.table import TrainingList
 from p2l_sklearn._engine.ranking import Positions
-from p2l_sklearn._errors import NEVER_ABSORBED
+from p2l_sklearn._errors import Attempt
 from p2l_sklearn._learners.base import Learner
-from p2l_sklearn._learners.cloning import fresh
-from p2l_sklearn._learners.parts import has_finite_scores, parts
+from p2l_sklearn._models.adapters import AdaptedClassifier
+from p2l_sklearn._models.cloning import clone_any
+from p2l_sklearn._models.outputs import columns_of
+from p2l_sklearn._models.parts import parts
+from p2l_sklearn._models.pipelines import copy_if_pipeline
 
 
 class ColdLearner(Learner):
@@ -29,31 +23,21 @@ class ColdLearner(Learner):
 
     def start(self, estimator: Any, data: TrainingList) -> None:
         """Fit a clone."""
-        try:
+        with Attempt() as attempt:
             self.model = _fit_clone(estimator, data)
-        except NEVER_ABSORBED:
-            raise
-        except Exception:
-            if not (self.score.classifies and self._try_codes(estimator, data)):
-                raise
-
-    def outputs(self, prepared: Any) -> Outputs:
-        """Read the predictions off the scores, to save a pass. They set weights."""
-        methods = [name for name in self.score.methods if hasattr(self.model, name)]
-        classes = np.asarray(getattr(self.model, "classes_", []))
-        if not (
-            methods and len(classes) > 1 and has_finite_scores(self.model)
-        ) or is_one_vs_one(self.model):
-            return super().outputs(prepared)
-        return from_scores(getattr(self.model, methods[0])(prepared), classes)
+        if attempt.error and not self._try_codes(estimator, data):
+            raise attempt.error
 
     def _try_codes(self, estimator: Any, data: TrainingList) -> bool:
         """Fit on the labels 0..c-1, which XGBoost and its like insist on."""
-        classes, coded = np.unique(data.y, return_inverse=True)
+        classes = self.task.classes(data.y)
+        if not len(classes):
+            return False
+        coded = np.searchsorted(classes, data.y)
         is_coded = data.y.dtype.kind in "iu" and np.array_equal(data.y, coded)
         if is_coded or _names_labels(estimator):
             return False
-        with suppress(Exception):  # The caller raises the error for the real labels.
+        with Attempt():  # The caller raises the error for the real labels.
             params = {
                 name: [_coded(X, y, classes) for X, y in value]
                 if name.endswith("eval_set") and value
@@ -67,7 +51,9 @@ class ColdLearner(Learner):
 
 
 def _fit_clone(estimator: Any, data: TrainingList) -> Any:
-    return replace(data, X=protected(estimator, data.X)).fit(fresh(estimator))
+    return replace(data, X=copy_if_pipeline(estimator, data.X)).fit(
+        clone_any(estimator)
+    )
 
 
 def _coded(X: Any, y: Any, classes: NDArray[Any]) -> tuple[Any, Positions]:

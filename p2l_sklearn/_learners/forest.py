@@ -16,17 +16,25 @@ from sklearn.utils import check_random_state
 from p2l_sklearn._data.table import TrainingList
 from p2l_sklearn._learners.base import Learner
 from p2l_sklearn._learners.seeding import derive
-from p2l_sklearn._scores.base import Score
+from p2l_sklearn._losses.base import Loss
+from p2l_sklearn._tasks.base import Task
 
 
 class ForestLearner(Learner):
     """Replaces the oldest trees with ones grown on the whole list."""
 
     kind = "forest"
+    can_resume = True
     is_set_by_first_list = True
 
-    def __init__(self, score: Score, renewed: float, per_growth: float = 0) -> None:
-        super().__init__(score)
+    def __init__(
+        self, task: Task, loss: Loss, renewed: float, per_growth: float = 0
+    ) -> None:
+        """A round renews a share of the trees: ``renewed``, or more if it is large.
+
+        That is ``per_growth`` times the share by which the list grew.
+        """
+        super().__init__(task, loss)
         self._renewed, self._per_growth = renewed, per_growth
 
     @staticmethod
@@ -41,16 +49,15 @@ class ForestLearner(Learner):
 
     def resume(self, estimator: Any, data: TrainingList) -> bool:
         """Replace some trees, unless a class is new."""
-        # A large round needs more trees to carry its picks.
         share = max(self._renewed, self._per_growth * (len(data) / self._size - 1))
         count = math.ceil(min(share, 1) * estimator.n_estimators)
-        fresh = clone(estimator)
-        seed = int(check_random_state(fresh.random_state).randint(2**31))
-        fresh.set_params(n_estimators=count, random_state=derive(seed, len(data)))
-        if not np.array_equal(_grow(fresh, data).classes_, self.model.classes_):
+        new = clone(estimator)
+        seed = int(check_random_state(new.random_state).randint(2**31))
+        new.set_params(n_estimators=count, random_state=derive(seed, len(data)))
+        if not np.array_equal(_grow(new, data).classes_, self.model.classes_):
             return False
         model = copy(self.model)
-        model.estimators_ = self.model.estimators_[count:] + fresh.estimators_
+        model.estimators_ = self.model.estimators_[count:] + new.estimators_
         self.model, self._size = model, len(data)
         return True
 

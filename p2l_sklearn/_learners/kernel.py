@@ -14,13 +14,13 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import SVC, SVR
 from sklearn.utils import check_array
 
-from p2l_sklearn._data.growing import Converted
-from p2l_sklearn._data.outputs import Outputs, closest_contest, is_one_vs_one
+from p2l_sklearn._data.growing import ConvertedRows
 from p2l_sklearn._data.rows import take
 from p2l_sklearn._data.table import TrainingList
 from p2l_sklearn._engine.ranking import Floats, Positions
 from p2l_sklearn._learners import kernel_cache
 from p2l_sklearn._learners.base import Learner
+from p2l_sklearn._models.outputs import Outputs, is_one_vs_one, worst_pairwise_scores
 
 _NEAR_MARGIN = 0.1  # Rows this close to the margin, as a share of it, are kept.
 
@@ -32,6 +32,8 @@ class KernelLearner(Learner):
     """Solves on the last support vectors and the new picks, then checks the rest."""
 
     kind = "kernel"
+    can_resume = True
+    always_predicts = True
     is_set_by_first_list = True
     needs_plain_fit = True
 
@@ -48,7 +50,7 @@ class KernelLearner(Learner):
 
     def start(self, estimator: Any, data: TrainingList) -> None:
         """Fix the kernel from this list, and solve."""
-        self._floats = Converted(_as_floats)
+        self._floats = ConvertedRows(_as_floats)
         self._gamma = _fixed_gamma(estimator.gamma, self._floats.of(data.X, len(data)))
         self._kernel = partial(_kernel, clone(estimator).set_params(gamma=self._gamma))
         self._gram = kernel_cache.Gram(self._kernel)
@@ -56,7 +58,7 @@ class KernelLearner(Learner):
 
     def resume(self, estimator: Any, data: TrainingList) -> bool:
         """Solve again, unless a class is new."""
-        if self.score.classifies and len(np.unique(data.y)) != len(self._classes):
+        if len(self.task.classes(data.y)) != len(self._classes):
             return False
         new = np.arange(len(self._data), len(data))
         self._solve(estimator, data, np.concatenate([self._kept, new]))
@@ -84,7 +86,7 @@ class KernelLearner(Learner):
         X, y = self._floats.of(data.X, len(data)), data.y
         machine = copy(estimator)  # Unfitted, and never changed in place by a fit.
         machine.gamma = self._gamma
-        classes = np.unique(y) if self.score.classifies else y[:0]
+        classes = self.task.classes(y)
         costs = np.ones(len(y))
         if getattr(machine, "class_weight", None) == "balanced":
             # Over the whole list, whichever rows are solved on.
@@ -108,7 +110,7 @@ class KernelLearner(Learner):
     def _fit_on(
         self, machine: Any, X: Any, y: NDArray[Any], costs: Floats, working: Positions
     ) -> tuple[Floats, Floats]:
-        """Return weights over the whole list, and intercepts, for each contest."""
+        """Return each pair of classes' weights over the whole list, and intercept."""
         solver, gram = copy(machine), self._gram.among(working)
         if gram is None:
             solver.fit(X[working], y[working], costs[working])
@@ -125,14 +127,14 @@ class KernelLearner(Learner):
 
     def _outputs(self, values: Floats) -> Outputs:
         classes = self._classes
-        if not self.score.classifies:
+        if isinstance(self._machine, SVR):
             return Outputs(values[:, 0])
         if len(classes) == 2:
             return Outputs(classes[(values[:, 0] >= 0) * 1], classes, values[:, 0])
         first, second = np.eye(len(classes))[np.array(np.triu_indices(len(classes), 1))]
         votes = (values > 0) @ first + (values <= 0) @ second
         if is_one_vs_one(self._machine):
-            scores = closest_contest(values, len(classes))
+            scores = worst_pairwise_scores(values, len(classes))
         else:  # As SVC.decision_function does: votes, with ties split by the sums.
             sums = values @ (first - second)
             scores = votes + sums / (3 * (np.abs(sums) + 1))
@@ -169,9 +171,11 @@ def _by_pair(dual: Floats, counts: NDArray[np.intp]) -> Floats:
 def _slack(
     machine: Any, values: Floats, y: NDArray[Any], classes: NDArray[Any]
 ) -> tuple[Floats, float]:
-    """Return how far each row reaches past the margin, and the margin's width."""
+    """Return how far each row violates the margin, and the margin's width."""
     if isinstance(machine, SVR):
         return np.abs(y - values[:, 0]) - machine.epsilon, machine.epsilon
     # With two classes, scikit-learn turns the sign so as to favour the second.
-    contests = closest_contest(-values if len(classes) == 2 else values, len(classes))
-    return 1 - contests[np.arange(len(y)), np.searchsorted(classes, y)], 1.0
+    margins = worst_pairwise_scores(
+        -values if len(classes) == 2 else values, len(classes)
+    )
+    return 1 - margins[np.arange(len(y)), np.searchsorted(classes, y)], 1.0

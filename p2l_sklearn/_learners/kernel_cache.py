@@ -48,7 +48,7 @@ class Gram:
         self._X, self._size = X, size
 
     def among(self, members: Positions) -> Floats | None:
-        """Lend the kernel among these rows until the next call. None past the cap."""
+        """Return the kernel among these rows. The next call overwrites it."""
         if self._matrix is None:
             return None
         count = len(members)

@@ -1,6 +1,5 @@
 """A Pipeline whose earlier steps stay fixed while its last step continues."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,14 +8,16 @@ from sklearn import get_config
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object, process_routing
 
-from p2l_sklearn._data.growing import Converted
-from p2l_sklearn._data.outputs import Outputs, protected
+from p2l_sklearn._data.growing import ConvertedRows
 from p2l_sklearn._data.rows import indexable
 from p2l_sklearn._data.table import TrainingList
-from p2l_sklearn._errors import NEVER_ABSORBED
-from p2l_sklearn._learners.base import Learner
-from p2l_sklearn._learners.cloning import fresh
-from p2l_sklearn._scores.base import Score
+from p2l_sklearn._errors import Attempt
+from p2l_sklearn._learners.base import Learner, MakeLearner
+from p2l_sklearn._losses.base import Loss
+from p2l_sklearn._models.cloning import clone_any
+from p2l_sklearn._models.outputs import Outputs
+from p2l_sklearn._models.pipelines import copy_if_pipeline, transform
+from p2l_sklearn._tasks.base import Task
 
 Params = dict[str, Any]
 
@@ -28,18 +29,18 @@ class PipelineLearner(Learner):
 
     is_set_by_first_list = True
 
-    def __init__(self, score: Score, make_last: Callable[[Score], Learner]) -> None:
-        super().__init__(score)
-        self._last = make_last(score)
-        self.kind = self._last.kind
+    def __init__(self, task: Task, loss: Loss, make_last: MakeLearner) -> None:
+        super().__init__(task, loss)
+        self._last = make_last(task, loss)
+        self.kind, self.always_predicts = self._last.kind, self._last.always_predicts
 
     def start(self, estimator: Any, data: TrainingList) -> None:
         """Fit the earlier steps on this list, then the last step."""
-        head, params = _head(fresh(estimator)), _head_params(estimator, data.params)
+        head, params = _head(clone_any(estimator)), _head_params(estimator, data.params)
         # Not fit and then transform: a TargetEncoder cross-fits its training rows.
-        Z = head.fit_transform(protected(head, data.X), data.y, **params)
+        Z = head.fit_transform(copy_if_pipeline(head, data.X), data.y, **params)
         self._keep(estimator, head)
-        self._transformed.extend(Z, len(data))
+        self._transformed.append(Z, len(data))
         self._last.start(estimator.steps[-1][1], self._for_last(estimator, data))
 
     def adopt(self, estimator: Any, initial: Any, data: TrainingList) -> bool:
@@ -51,11 +52,9 @@ class PipelineLearner(Learner):
 
     def resume(self, estimator: Any, data: TrainingList) -> bool:
         """Continue the last step, unless the earlier ones can't transform a pick."""
-        try:
+        with Attempt() as attempt:
             transformed = self._for_last(estimator, data)
-        except NEVER_ABSORBED:
-            raise
-        except Exception:
+        if attempt.error:
             return False
         return self._last.resume(estimator.steps[-1][1], transformed)
 
@@ -75,7 +74,7 @@ class PipelineLearner(Learner):
     def _keep(self, estimator: Pipeline, head: Pipeline) -> None:
         self._head, self._last_name = head, estimator.steps[-1][0]
         self._transform = partial(_transform, head)
-        self._transformed = Converted(self._transform)
+        self._transformed = ConvertedRows(self._transform)
 
     def _for_last(self, estimator: Pipeline, data: TrainingList) -> TrainingList:
         Z = self._transformed.of(data.X, len(data))
@@ -83,11 +82,7 @@ class PipelineLearner(Learner):
 
 
 def _transform(head: Pipeline, X: Any) -> Any:
-    X = protected(head, X)
-    # Step by step: a Pipeline that ends in a stateless step looks unfitted.
-    for _, step in head.steps:
-        X = X if step in (None, "passthrough") else step.transform(X)
-    return X
+    return transform([step for _, step in head.steps], copy_if_pipeline(head, X))
 
 
 def _head(pipeline: Pipeline) -> Pipeline:

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from p2l_sklearn._data.constant import ConstantClassifier, ConstantRegressor
 from p2l_sklearn._data.rows import take
 from p2l_sklearn._data.table import TrainingList
-from p2l_sklearn._errors import NEVER_ABSORBED
+from p2l_sklearn._errors import Attempt
 from p2l_sklearn._learners.base import Learner
 from p2l_sklearn._learners.choice import LearnerChoice
-from p2l_sklearn._learners.parts import is_net
-from p2l_sklearn._scores.base import Score
+from p2l_sklearn._losses.base import Loss
+from p2l_sklearn._models.parts import is_net
+from p2l_sklearn._tasks.base import Task
 
-# After this many errors, the last on a list this long, shortness is not the cause.
+# Many estimators refuse a short list. After this many errors, the last on a list this
+# long, that is no longer the cause, and the error is raised.
 _PATIENCE, _LONG_LIST = 20, 200
 
 
@@ -32,12 +33,14 @@ class Templates:
 class Refitter:
     """Turns each training list into a model. It is shown no other row."""
 
-    def __init__(self, templates: Templates, score: Score) -> None:
-        self._templates, self._score = templates, score
+    def __init__(self, templates: Templates, task: Task, loss: Loss) -> None:
+        self._templates, self._task, self._loss = templates, task, loss
         self._model: Any = None  # None while the learner holds a newer one.
         self._restart_at: float = np.inf
         self.learner: Learner | None = None
         self.errors: list[Exception] = []
+        self.n_trained = 0  # The length of the last list that a fit succeeded on.
+        self.n_cold_starts = 0
 
     @property
     def is_constant(self) -> bool:
@@ -52,7 +55,8 @@ class Refitter:
 
     def pretrain(self, data: TrainingList) -> None:
         """Make the model that scores the first round."""
-        self._n_pretraining, self._y = len(data), data.y
+        self._n_pretraining = self.n_trained = len(data)
+        self._y = data.y
         if self._templates.initial is not None:
             self._adopt(deepcopy(self._templates.initial), data)
             if self.learner is None:  # The pretraining rows join the first refit.
@@ -69,7 +73,7 @@ class Refitter:
 
     def raise_if_never_fitted(self) -> None:
         """Raise the base's error, unless a list with one class explains it."""
-        has_one_class = self._score.classifies and len(np.unique(self._y)) < 2
+        has_one_class = len(self._task.classes(self._y)) == 1
         if self.errors and self.learner is None and not has_one_class:
             error = self.errors[-1]
             error.add_note(
@@ -79,14 +83,12 @@ class Refitter:
             raise error
 
     def _attempt(self, estimator: Any, data: TrainingList) -> str:
-        try:
+        with Attempt() as attempt:
             kind = self._fit(estimator, data)
-        except NEVER_ABSORBED:
-            raise
-        except Exception as error:
-            self._absorb(error)
+        if attempt.error:
+            self._keep_previous_model(attempt.error)
             return "constant" if self.is_constant else "raised"
-        self._model = None
+        self._model, self.n_trained = None, len(data)
         return kind
 
     def _fit(self, estimator: Any, data: TrainingList) -> str:
@@ -99,18 +101,22 @@ class Refitter:
                 raise ValueError("The picks still lack a class of initial_estimator.")
             # A cold start stands in for pretraining, so it takes no refit_params.
             estimator = self._templates.first
-        fresh = choice.make(self._score)
-        fresh.start(estimator, data)
-        if learner is None and fresh.kind != "kernel":
-            # Some models fit a short list and then can't predict, as neighbours do.
-            first = np.arange(min(2, len(data)))
-            self._score.of_model(fresh.finish(), take(data.X, first), data.y[first])
-        self.learner = fresh
-        if fresh.is_set_by_first_list and len(data) > 2 * self._n_pretraining:
-            self._restart_at = 2 * len(data)  # A few picks are too few to fix a scaler.
+        self._start_cold(estimator, data)
         return "cold"
 
-    def _absorb(self, error: Exception) -> None:
+    def _start_cold(self, estimator: Any, data: TrainingList) -> None:
+        learner = self._templates.learner.make(self._task, self._loss)
+        learner.start(estimator, data)
+        if self.learner is None and not learner.always_predicts:
+            # Find out now, while the previous model can still be kept.
+            first = np.arange(min(2, len(data)))
+            self._loss.of_model(learner.finish(), take(data.X, first), data.y[first])
+        self.learner = learner
+        self.n_cold_starts += 1
+        if learner.is_set_by_first_list and len(data) > 2 * self._n_pretraining:
+            self._restart_at = 2 * len(data)  # A few picks are too few to fix a scaler.
+
+    def _keep_previous_model(self, error: Exception) -> None:
         """Keep the previous model, unless the base evidently can never be fitted."""
         if self.learner is None and isinstance(error, TypeError):
             raise error  # A wrong parameter or argument, which more rows can't mend.
@@ -123,23 +129,22 @@ class Refitter:
             self._fit_constant()
 
     def _fit_constant(self) -> None:
-        model = ConstantClassifier() if self._score.classifies else ConstantRegressor()
-        self._model = model.fit(None, self._y)
+        self._model = self._task.constant_model().fit(None, self._y)
 
     def _adopt(self, initial: Any, data: TrainingList) -> None:
         if is_net(initial):
-            from p2l_sklearn._learners.nets.learner import adapt_fitted_net
+            from p2l_sklearn._learners.nets.targets import targets_for
 
-            initial = adapt_fitted_net(initial, data, self._score)
+            initial = targets_for(self._task, self._loss).adapt(initial, data.y)
         choice = self._templates.learner
-        learner = choice.make(self._score)
+        learner = choice.make(self._task, self._loss)
         if choice.resumes and learner.adopt(self._templates.first, initial, data):
             self.learner = learner
         else:
             self._model = initial
 
     def _lacks_a_class(self) -> bool:
-        """Tell whether a cold start on picks alone would forget a class of h₀."""
+        """Tell whether a cold start on picks alone would forget an initial class."""
         if self._templates.initial is None or self._n_pretraining:
             return False
         known = getattr(self._templates.initial, "classes_", [])

@@ -9,8 +9,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from p2l_sklearn._data.rows import repeats, take
 from p2l_sklearn._data.table import TrainingList
-from p2l_sklearn._learners.cloning import fresh
 from p2l_sklearn._learners.cold import ColdLearner
+from p2l_sklearn._models.cloning import clone_any
 
 _AUTO_STOPS_ABOVE = 10_000  # Rows, as scikit-learn documents for early_stopping="auto".
 
@@ -26,7 +26,7 @@ class RepeatingLearner(ColdLearner):
 
     def start(self, estimator: Any, data: TrainingList) -> None:
         """Fit a clone."""
-        model = fresh(estimator)
+        model = clone_any(estimator)
         if data.weights is None or data.params:
             self.model = data.fit(model)
             return
@@ -37,9 +37,8 @@ class RepeatingLearner(ColdLearner):
             # A row's copies must not fall on both sides of the validation split.
             count = size if size >= 1 else round(size * len(data))
             order = np.random.default_rng(len(data)).permutation(len(data))
-            firsts = np.unique(data.y, return_index=True)[
-                1
-            ]  # Each class is trained on.
+            # Each class's first row is trained on, so that none goes missing.
+            _, firsts = np.unique(data.y, return_index=True)
             is_held = np.isin(rows, np.setdiff1d(order[:count], firsts))
             rows, held = rows[~is_held], rows[is_held]
             params = {"X_val": take(data.X, held), "y_val": data.y[held]}

@@ -5,18 +5,18 @@ from typing import Any
 
 from sklearn.frozen import FrozenEstimator
 
-from p2l_sklearn._learners.cloning import fresh
-from p2l_sklearn._learners.parts import is_net, parts
 from p2l_sklearn._learners.seeding import derive
+from p2l_sklearn._models.cloning import clone_any
+from p2l_sklearn._models.parts import is_net, parts
 
 
 def make_template(
     estimator: Any, seed: int, changes: dict[str, Any] | None = None
 ) -> Any:
     """Clone an estimator with these parameter changes, and ready it for the loop."""
-    template = fresh(estimator)
+    template = clone_any(estimator)
     if changes:
-        template.set_params(**fresh(changes))
+        template.set_params(**clone_any(changes))
     shared = {id(part) for part in parts(estimator)}  # A clone may keep the user's.
     owned = [part for part in parts(template) if id(part) not in shared]
     for index, part in enumerate(owned):

@@ -7,12 +7,11 @@ import numpy as np
 from sklearn import linear_model
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-from p2l_sklearn._data.outputs import Outputs, from_scores
 from p2l_sklearn._data.table import TrainingList
 from p2l_sklearn._learners.base import Learner
-from p2l_sklearn._learners.cloning import fresh
-from p2l_sklearn._scores.base import Score
-from p2l_sklearn._scores.classes import Margin
+from p2l_sklearn._losses.base import Loss
+from p2l_sklearn._models.cloning import clone_any
+from p2l_sklearn._tasks.base import Task
 
 # A list, because forests and boosters have the parameter too and ignore new rows.
 _LINEAR = (
@@ -33,10 +32,13 @@ class WarmLearner(Learner):
     """Refits a copy of the last model with ``warm_start=True``."""
 
     kind = "warm"
+    can_resume = resumes_from_weights = True
     _size = 0  # The length of the list that was last fitted.
 
-    def __init__(self, score: Score, restarts_mlp_at: int | None = None) -> None:
-        super().__init__(score)
+    def __init__(
+        self, task: Task, loss: Loss, restarts_mlp_at: int | None = None
+    ) -> None:
+        super().__init__(task, loss)
         self._restarts_mlp_at = restarts_mlp_at or np.inf
 
     @staticmethod
@@ -50,7 +52,7 @@ class WarmLearner(Learner):
 
     def start(self, estimator: Any, data: TrainingList) -> None:
         """Fit a clone."""
-        self.model, self._size = data.fit(fresh(estimator)), len(data)
+        self.model, self._size = data.fit(clone_any(estimator)), len(data)
 
     def adopt(self, estimator: Any, initial: Any, data: TrainingList) -> bool:
         """Continue a model of the same class."""
@@ -61,16 +63,10 @@ class WarmLearner(Learner):
         """Refit from the last weights, unless a cold start is needed or better."""
         is_large = 0 < self._size <= len(data) - self._restarts_mlp_at
         if is_large and isinstance(self.model, _MLP):
-            return False  # Further epochs on many hard rows would learn them by heart.
-        if self.score.classifies:
-            known = self.model.classes_
-            labels = np.unique(data.y[self._size :])
-            # A model fitted elsewhere may also know classes that this list lacks.
-            if not np.isin(labels, known).all() or (
-                not self._size and len(labels) < len(known)
-            ):
-                return False
-        params = {**fresh(estimator).get_params(deep=False), "warm_start": True}
+            return False  # Further epochs on many hard rows would overfit them.
+        if not self._has_same_classes(data):
+            return False
+        params = {**clone_any(estimator).get_params(deep=False), "warm_start": True}
         model = deepcopy(self.model).set_params(**params)
         if isinstance(model, _MLP) and hasattr(model, "best_loss_"):
             # The last list's best score would stop the training after one epoch.
@@ -78,8 +74,9 @@ class WarmLearner(Learner):
         self.model, self._size = data.fit(model), len(data)
         return True
 
-    def outputs(self, prepared: Any) -> Outputs:
-        """Read a linear classifier's predictions off its scores, to save a pass."""
-        if not (isinstance(self.model, _LINEAR) and isinstance(self.score, Margin)):
-            return super().outputs(prepared)
-        return from_scores(self.model.decision_function(prepared), self.model.classes_)
+    def _has_same_classes(self, data: TrainingList) -> bool:
+        known = getattr(self.model, "classes_", [])
+        new = self.task.classes(data.y[self._size :])
+        # A model fitted elsewhere may also know classes that this list lacks.
+        lacks_some = not self._size and len(new) < len(known)
+        return bool(np.isin(new, known).all()) and not lacks_some

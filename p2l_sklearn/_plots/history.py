@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from p2l_sklearn._engine.loop import Round
+from p2l_sklearn._fitted.unwrap import unwrap
 from p2l_sklearn._plots.base import Display
-from p2l_sklearn._selection.unwrap import unwrap
 
 
 class HistoryDisplay(Display):
@@ -36,10 +36,10 @@ class HistoryDisplay(Display):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
         """Plot the history of anything that :func:`get_certificate` takes."""
-        model = unwrap(estimator).estimator
+        fit = unwrap(estimator).fit
         # While a regressor seeks its threshold, there is no failing to count.
-        has_threshold = not model._score.finds_threshold
-        return cls(model.history_, show_failing=has_threshold).plot(ax=ax)
+        has_threshold = not fit.predictor.loss.finds_threshold
+        return cls(fit.history, show_failing=has_threshold).plot(ax=ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on these axes, or on new ones."""

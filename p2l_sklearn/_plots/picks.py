@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from p2l_sklearn._data.outputs import columns_of
 from p2l_sklearn._data.rows import library
+from p2l_sklearn._fitted.unwrap import unwrap
+from p2l_sklearn._models.outputs import columns_of
 from p2l_sklearn._plots.base import Display, literal
-from p2l_sklearn._selection.unwrap import unwrap
 
 Array = NDArray[Any]
 
@@ -74,10 +74,11 @@ class PicksDisplay(Display):
         ax: Any = None,
     ) -> Self:
         """Plot a fitted model with the rows that it was fitted on, in their order."""
-        model = unwrap(estimator).estimator
+        fit = unwrap(estimator).fit
+        classes = fit.predictor.classes if len(fit.predictor.classes) else None
         points, y = np.asarray(X, dtype=float), np.asarray(y).ravel()
-        count = model._choices["n_rows"]
-        shape = (count, 2 if model._classifies else 1)
+        count = fit.n_rows
+        shape = (count, 1 if classes is None else 2)
         if points.shape != shape or len(y) != count:
             raise ValueError(
                 f"X has shape {points.shape} and y has {len(y)} values, but this plot "
@@ -87,15 +88,14 @@ class PicksDisplay(Display):
         grid = [_padded_range(column, grid_resolution) for column in points.T]
         mesh = np.column_stack([axis.ravel() for axis in np.meshgrid(*grid)])
         response = np.ravel(estimator.predict(_like(X, mesh)))
-        classes = getattr(model, "classes_", None)
         if classes is not None:
             y, response = columns_of(y, classes), columns_of(response, classes)
-        certificate = model.certificate_
+        certificate = fit.certificate
         names = [str(name) for name in getattr(X, "columns", ["x₁", "x₂"])]
         return cls(
             X=points,
             y=y,
-            picks=model.compression_set_,
+            picks=fit.picks,
             grid=grid,
             response=response,
             classes=classes,
@@ -122,12 +122,12 @@ class PicksDisplay(Display):
         return self
 
     def _draw_tube(self, ax: Any) -> None:
-        x, centre, reach = self.grid[0], self.response, self.half_width
+        x, centre, half_width = self.grid[0], self.response, self.half_width
         ax.scatter(self.X[:, 0], self.y, s=8, color="grey", label="Rows")
         ax.plot(x, centre, color="C0", label="Prediction")
-        if reach is not None:
+        if half_width is not None:
             band = {"color": "C0", "alpha": 0.2, "label": "predict_interval"}
-            ax.fill_between(x, centre - reach, centre + reach, **band)
+            ax.fill_between(x, centre - half_width, centre + half_width, **band)
 
     def _draw_regions(self, ax: Any, classes: Array) -> None:
         regions = self.response.reshape(len(self.grid[1]), -1)

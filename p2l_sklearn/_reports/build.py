@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from p2l_sklearn._checks import check_settings
 from p2l_sklearn._data.rows import plain_label
-from p2l_sklearn._estimators.units import per_row_names
+from p2l_sklearn._fitted.state import Fit
+from p2l_sklearn._fitted.unwrap import get_certificate, unwrap
 from p2l_sklearn._record.bounds import share_of
 from p2l_sklearn._reports.claim import CertifiedClaim
 from p2l_sklearn._reports.metrics import Draft, Metrics
 from p2l_sklearn._reports.observed import Observed
 from p2l_sklearn._reports.report import Report
 from p2l_sklearn._reports.sweep import Scope, Sweep
-from p2l_sklearn._selection.unwrap import get_certificate, unwrap
+from p2l_sklearn._validation.groups import per_row_names
+from p2l_sklearn._validation.settings import check_settings
 
 _OF_CLASSES = ("recall", "precision", "balanced_accuracy")
 _OF_SETS = ("abstention", "selective_risk")
@@ -92,10 +93,10 @@ def certified_report(
     delta = certificate.delta if delta is None else delta
     check_settings({"delta": delta})
     observed = Observed(found.estimator, found.transformed(X), y)
-    names = _metric_names(metrics, found.estimator, quantiles, max_loss)
+    names = _metric_names(metrics, observed.fit, quantiles, max_loss)
     known = []
     if set(names) & set(_OF_CLASSES):
-        known = _fixed_in_advance("labels", labels, observed.table.y, observed)
+        known = _fixed_in_advance("labels", labels, observed.all_y, observed)
     if "balanced_accuracy" in names and not _can_balance(known, metrics, observed):
         names.remove("balanced_accuracy")
     settings = (
@@ -129,8 +130,11 @@ def certified_report(
     return Report(claims, float(delta), certificate)
 
 
-def _metric_names(metrics: Any, model: Any, quantiles: Any, max_loss: Any) -> list[str]:
-    has_sets, classifies = model.certificate_.region == "set", model._classifies
+def _metric_names(metrics: Any, fit: Fit, quantiles: Any, max_loss: Any) -> list[str]:
+    has_sets, classifies = (
+        fit.certificate.region == "set",
+        len(fit.predictor.classes) > 0,
+    )
     if metrics is None:
         metrics = ["risk", *_OF_CLASSES * classifies, *_OF_SETS * has_sets]
         metrics += ["loss_quantile"] * (not classifies or quantiles is not None)
@@ -141,7 +145,7 @@ def _metric_names(metrics: Any, model: Any, quantiles: Any, max_loss: Any) -> li
     obstacles = {
         _OF_CLASSES: not classifies and "needs a classifier",
         _OF_SETS: not has_sets and "needs predict_set, and so a target_risk alone",
-        _OF_LOSSES: model.certificate_.target_class is not None
+        _OF_LOSSES: fit.certificate.target_class is not None
         and "mixes classes, which a fit with target_class can't certify",
     }
     for kinds, obstacle in obstacles.items():
@@ -160,7 +164,7 @@ def _metric_names(metrics: Any, model: Any, quantiles: Any, max_loss: Any) -> li
 def _can_balance(labels: list[Any], metrics: Any, observed: Observed) -> bool:
     """Tell whether to give a balanced accuracy. Unasked, it must cover every class."""
     if metrics is None:
-        pretraining = observed.table.y[observed.model.pretrain_set_]
+        pretraining = observed.all_y[observed.fit.pretraining]
         return len(labels) > 1 and set(map(_python, np.unique(pretraining))) <= set(
             labels
         )
@@ -177,7 +181,7 @@ def _fixed_in_advance(
 ) -> list[Any]:
     """Return the user's list, or the pretraining rows': never the certifying rows'."""
     if given is None:
-        found = np.unique(values[observed.model.pretrain_set_])
+        found = np.unique(values[observed.fit.pretraining])
         if not len(found):
             raise ValueError(
                 f"There are no pretraining rows to take {name} from. Pass {name}."
@@ -205,7 +209,7 @@ def _scopes(by: Any, subgroups: Any, observed: Observed) -> list[tuple[Any, Scop
         if subgroups is not None:
             raise ValueError("subgroups lists values of by. Pass by as well.")
         return [(None, everyone)]
-    values = per_row_names("by", by, len(observed.table.y))
+    values = per_row_names("by", by, len(observed.all_y))
     return [(None, everyone)] + [
         (name, everyone.within(f"subgroup {name!r}", values[observed.rows] == name))
         for name in _fixed_in_advance("subgroups", subgroups, values, observed)

@@ -36,13 +36,12 @@ class Metrics:
 
     def risk(self, scope: Scope) -> Iterator[Draft]:
         """The certificate's own failure."""
-        model = self.observed.model
         if self._target is not None:
             yield Draft("upper", [self._misses(scope, self._target)], self._target)
         elif not scope.words:
             yield Draft("upper", [self.sweep.own_failure("fails")])
         else:
-            found = model._score.finds_threshold
+            found = self.observed.fit.predictor.loss.finds_threshold
             yield Draft(
                 "upper", [self.sweep.event("fails", scope, self.observed.fails, found)]
             )
@@ -86,7 +85,7 @@ class Metrics:
     def loss_quantile(self, scope: Scope) -> Iterator[Draft]:
         """The lowest loss that can be certified to be exceeded rarely enough."""
         losses = self.observed.losses
-        others = np.flatnonzero(scope.members & ~self.sweep.had_a_say())
+        others = np.flatnonzero(scope.members & ~self.sweep.influential_picks())
         others = others[np.argsort(-losses[others], kind="stable")]
         for quantile in self.quantiles:
 
@@ -98,8 +97,10 @@ class Metrics:
             evidence = self._exceeds(scope, threshold)
             value = None
             if threshold < np.inf:
-                slack = self.observed.slack(others[count - 1 : count + 2])
-                value = float(threshold + slack + 1e-6 * abs(threshold))
+                near = others[count - 1 : count + 2]
+                value = float(
+                    threshold + self.observed.rounding_allowance(near, threshold)
+                )
             yield Draft("threshold", [replace(evidence, value=value)], None, quantile)
 
     def mean_loss(self, scope: Scope) -> Iterator[Draft]:
@@ -112,7 +113,7 @@ class Metrics:
 
     @property
     def _target(self) -> Any:
-        return getattr(self.observed.model._score, "label", None)
+        return getattr(self.observed.fit.predictor.loss, "label", None)
 
     def _class(self, scope: Scope, label: Any) -> Scope:
         is_ranked = self._target is None or label == self._target

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from p2l_sklearn._engine.choice import from_data
 from p2l_sklearn._engine.ranking import Mask
 from p2l_sklearn._record import focused
 from p2l_sklearn._reports.evidence import Evidence
@@ -34,16 +33,14 @@ class Sweep:
     """Continues a finished fit's sweep over other events, each at the level delta."""
 
     def __init__(self, observed: Observed, delta: float) -> None:
-        model = observed.model
-        self._certificate, self._delta = model.certificate_, delta
-        goal, schedule = (from_data(model._choices[c]) for c in ("goal", "schedule"))
+        fit = observed.fit
+        self._certificate, self._delta = fit.certificate, delta
+        goal, schedule = fit.choices.goal, fit.choices.schedule
         self._could_refit = not (goal.stop_reason(0) or schedule.stop_reason(0, 0))
-        self._picked = np.isin(observed.rows, model.compression_set_)
-        self._refitted = self._picked & ~np.isin(
-            observed.rows, model.history_[-1].picks
-        )
+        self._picked = np.isin(observed.rows, fit.picks)
+        self._refitted = self._picked & ~np.isin(observed.rows, fit.history[-1].picks)
 
-    def had_a_say(self, uses_last_picks: bool = False) -> Mask:
+    def influential_picks(self, uses_last_picks: bool = False) -> Mask:
         """Mark the picks that count in k, given whether the event uses a found cut."""
         # The last pass had a say if its rows stopped the loop, or set a threshold.
         stopped_it = self._certificate.stop_reason == "few_failures"
@@ -58,12 +55,12 @@ class Sweep:
         )
         table = "one-sided" if could_have_a_say else "binomial"
         return self._count(
-            words, scope, happens, self.had_a_say(uses_last_picks), table
+            words, scope, happens, self.influential_picks(uses_last_picks), table
         )
 
     def nested(self, words: str, scope: Scope, happens: Mask) -> Evidence:
         """Bound one of a nested family of events, which share one sweep and one δ."""
-        return self._count(words, scope, happens, self.had_a_say(), "one-sided")
+        return self._count(words, scope, happens, self.influential_picks(), "one-sided")
 
     def of_labels(self, words: str, scope: Scope, happens: Mask) -> Evidence:
         """Bound an event that the model has no part in, such as a class's share."""

@@ -1,1 +1,1 @@
-"""Certificates through Pipelines and searches."""
+"""Choosing among candidates by their certificates."""

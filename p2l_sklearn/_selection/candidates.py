@@ -7,18 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import ParameterGrid
 
-from p2l_sklearn._data.rows import chunks, take, where_possible
+from p2l_sklearn._data.batches import map_rows
+from p2l_sklearn._data.rows import take
 from p2l_sklearn._engine.ranking import Positions
 from p2l_sklearn._errors import CertificateWarning
-from p2l_sklearn._estimators.base import BaseP2L
-from p2l_sklearn._estimators.fitting import Abandoned
-from p2l_sklearn._estimators.problem import Data
-from p2l_sklearn._estimators.relay import holding_warnings
-from p2l_sklearn._learners.cloning import fresh
+from p2l_sklearn._fitted.predictor import Predictor
+from p2l_sklearn._fitted.state import Fit, P2LEstimator, fit_of
 from p2l_sklearn._learners.seeding import draw_seed
+from p2l_sklearn._models.cloning import clone_any
+from p2l_sklearn._training.fitting import fit_estimator
+from p2l_sklearn._training.held_warnings import holding_warnings
+from p2l_sklearn._training.solve import Abandoned
+from p2l_sklearn._validation.fit_params import FitArguments
 
 
 class Trial(NamedTuple):
@@ -26,7 +29,7 @@ class Trial(NamedTuple):
 
     status: str
     fit_time: float
-    model: BaseP2L | None = None
+    model: P2LEstimator | None = None
     rank: tuple[float, ...] = ()
     error: Exception | None = None
     warnings: tuple[Warning | str, ...] = ()
@@ -34,9 +37,9 @@ class Trial(NamedTuple):
 
 def make_candidates(
     estimator: Any, param_grid: Any
-) -> tuple[list[dict[str, Any]], list[BaseP2L]]:
+) -> tuple[list[dict[str, Any]], list[P2LEstimator]]:
     """Return the grid's points and an unfitted estimator for each."""
-    if not isinstance(estimator, BaseP2L):
+    if not isinstance(estimator, P2LEstimator):
         raise ValueError(
             f"estimator={type(estimator).__name__} is not a P2LClassifier or "
             "P2LRegressor. Wrap it in one, with any preprocessing inside."
@@ -47,71 +50,71 @@ def make_candidates(
     _check_one_claim(estimator, points)
     # One seed gives all candidates the same split, which compares them fairly.
     shared = clone(estimator).set_params(random_state=draw_seed(estimator.random_state))
-    candidates = [clone(shared).set_params(**fresh(point)) for point in points]
+    candidates = [clone(shared).set_params(**clone_any(point)) for point in points]
     return points, candidates
 
 
 def try_candidate(
-    model: BaseP2L, data: Data, n_candidates: int, to_beat: float | None
+    model: P2LEstimator, data: FitArguments, n_candidates: int, to_beat: float
 ) -> Trial:
     """Fit a candidate at δ/G. Its own warnings matter only if it wins."""
     start, model = time.perf_counter(), clone(model)
     try:
-        with holding_warnings() as heard:
-            concerns = model._fit(data, n_candidates, to_beat)
-            key = rank(model, data.X, np.asarray(data.y))
+        with holding_warnings() as own_warnings:
+            concerns = fit_estimator(model, data, n_candidates, to_beat)
+            key = rank(fit_of(model), data.X, np.asarray(data.y))
     except Abandoned:
         return Trial("abandoned", time.perf_counter() - start)
     except MemoryError:
         raise
     except Exception as error:
         return Trial("raised", time.perf_counter() - start, error=error)
-    held = (*(item[0] for item in heard), *map(CertificateWarning, concerns))
+    held = (*(item[0] for item in own_warnings), *map(CertificateWarning, concerns))
     return Trial("fitted", time.perf_counter() - start, model, key, warnings=held)
 
 
-def rank(model: Any, X: Any, y: NDArray[Any]) -> tuple[float, ...]:
+def rank(fit: Fit, X: Any, y: NDArray[Any]) -> tuple[float, ...]:
     """Return a key that is smallest for the best candidate.
 
     Any rule may choose, and may read the certifying rows: all candidates hold together.
     """
-    certificate, rows = model.certificate_, model.certifying_set_
+    certificate, rows, predictor = fit.certificate, fit.certifying, fit.predictor
     if certificate.target_risk is None:
         return (certificate.risk_bound,)
-    missed, last = certificate.risk_bound == 1, model.history_[-1]
+    missed, last = certificate.risk_bound == 1, fit.history[-1]
 
     def mean(measure: Callable[[Any, Positions], Any], rows: Positions) -> float:
-        parts = where_possible(lambda r: measure(take(X, r), r), chunks(X, rows))
-        found = [np.ravel(values) for _, values in parts]
-        return float(np.concatenate(found).mean()) if found else math.inf
+        values = map_rows(lambda batch: measure(take(X, batch), batch), X, rows, np.nan)
+        values = values[~np.isnan(values)]
+        return float(values.mean()) if len(values) else math.inf
 
     if certificate.target_class is not None:
         y = y.ravel()
-        others = rows[y[rows] != model._score.label]
-        return missed, mean(lambda X, rows: model.predict(X) != y[rows], others)
+        others = rows[~predictor.loss.ranked(y[rows])]
+        return missed, mean(lambda X, rows: predictor.predict(X) != y[rows], others)
     if certificate.region == "set" and missed:
-        return missed, mean(lambda X, _: model.predict_set(X).sum(axis=1), rows)
+        return missed, mean(lambda X, _: predictor.predict_set(X).sum(axis=1), rows)
     if certificate.region == "set":
         # All that meet the target certify about the same, so prefer fewer failures.
         failures = certificate.compression_size - len(last.picks) + last.n_failing
         return missed, failures / certificate.n_samples
     if certificate.region == "adaptive_interval":
-        return missed, mean(lambda X, _: _half_widths(model, X), rows)
+        return missed, mean(lambda X, _: _half_widths(predictor, X), rows)
     return missed, (last.losses or [math.inf])[-1]
 
 
-def _half_widths(model: Any, X: Any) -> Any:
-    lower, upper = model.predict_interval(X)
+def _half_widths(predictor: Predictor, X: Any) -> Any:
+    lower, upper = predictor.predict_interval(X)
     return np.maximum(upper - lower, 0) / 2
 
 
-def _check_one_claim(estimator: BaseP2L, points: list[dict[str, Any]]) -> None:
+def _check_one_claim(estimator: P2LEstimator, points: list[dict[str, Any]]) -> None:
     # Before cloning: the copies of a callable loss need not compare equal.
     first, *others = (estimator.get_params(deep=False) | point for point in points)
     fixed = ["delta", "target_risk", "decision_threshold", "target_class"]
     if first["decision_threshold"] is not None:
         fixed.append("scale_estimator")
-    if not estimator._classifies or first["decision_threshold"] is not None:
+    if not is_classifier(estimator) or first["decision_threshold"] is not None:
         fixed.append("loss")  # Otherwise it only ranks the rows.
     for name in fixed:
         if any(other.get(name) != first.get(name) for other in others):

@@ -1,11 +1,10 @@
 """Selection by certificate, with no cross-validation."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.exceptions import FitFailedWarning
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
@@ -15,14 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from p2l_sklearn._data.rows import indexable
 from p2l_sklearn._engine.ranking import Floats
-from p2l_sklearn._estimators.base import BaseP2L, forget_fit
-from p2l_sklearn._estimators.problem import Data
-from p2l_sklearn._estimators.reporting import progress_bar
+from p2l_sklearn._fitted.state import ChargedSearch, P2LEstimator, forget_fit
 from p2l_sklearn._selection.candidates import (
     Trial,
     make_candidates,
     try_candidate,
 )
+from p2l_sklearn._training.progress import progress_bar
+from p2l_sklearn._validation.fit_params import FitArguments
 
 
 def _winner_has(method: str) -> Callable[["P2LSearch"], bool]:
@@ -31,7 +30,7 @@ def _winner_has(method: str) -> Callable[["P2LSearch"], bool]:
     )
 
 
-class P2LSearch(MetaEstimatorMixin, BaseEstimator):
+class P2LSearch(ChargedSearch):
     """Fit each of G candidates once on all rows, at δ/G, and keep the best certificate.
 
     The smallest bound wins. With a target, the narrowest interval wins among
@@ -108,7 +107,7 @@ class P2LSearch(MetaEstimatorMixin, BaseEstimator):
         results: dict[str, list[Any]] = {"params": points}
         for name in sorted({name for point in points for name in point}):
             results[f"param_{name}"] = [point.get(name) for point in points]
-        data = Data(indexable(X), y, groups, seen, fit_params)
+        data = FitArguments(indexable(X), y, groups, seen, fit_params)
         try:
             index, winner, errors = self._run(candidates, data, results)
         except KeyboardInterrupt:
@@ -135,7 +134,7 @@ class P2LSearch(MetaEstimatorMixin, BaseEstimator):
             )
         return self
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Any:
         """Predict with the winner."""
         return self._winner().predict(X)
 
@@ -194,19 +193,19 @@ class P2LSearch(MetaEstimatorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.estimator)
 
-    def _winner(self) -> BaseP2L:
+    def _winner(self) -> Any:
         check_is_fitted(self, "best_estimator_")
         return self.best_estimator_
 
     def _run(
         self,
-        candidates: list[BaseP2L],
-        data: Data,
+        candidates: list[P2LEstimator],
+        data: FitArguments,
         results: dict[str, list[Any]],
     ) -> tuple[int, Trial | None, list[Exception]]:
         """Fit the candidates, fill in the results, and keep only the best model."""
         best: tuple[tuple[float, ...], int, Trial] | None = None
-        to_beat: float | None = None
+        to_beat = math.inf
         errors = []
 
         def tasks() -> Iterator[Any]:

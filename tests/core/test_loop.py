@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 from p2l_sklearn import P2LClassifier, P2LRegressor
 from p2l_sklearn._engine.goals import CountFailures, MeetTarget
 from p2l_sklearn._engine.loop import run
-from p2l_sklearn._engine.ranking import Scores, round_up
+from p2l_sklearn._engine.ranking import RowLosses, round_up
 from p2l_sklearn._engine.schedule import Steady
 from tests.support import blobs, line
 
@@ -64,21 +64,21 @@ def test_picks_and_model_match_the_paper(task, R):
 class Scripted:
     """Rows fail where their loss is positive, unless ``fails`` says otherwise."""
 
-    def __init__(self, losses, guided=None, fails=None):
-        self.losses, self.guided = np.array(losses, dtype=float), guided
-        self.fails = self.losses > 0 if fails is None else np.array(fails, dtype=bool)
+    def __init__(self, losses, fast=None, fails=None):
+        self.own, self.fast = np.array(losses, dtype=float), fast
+        self.fails = self.own > 0 if fails is None else np.array(fails, dtype=bool)
 
     def refit(self, picks):
         return "cold"
 
-    def guide(self, rows, in_full):
-        if self.guided is None:
+    def fast_losses(self, rows):
+        if self.fast is None:
             return None
-        losses = np.array(self.guided, dtype=float)[rows]
-        return Scores(losses > 0, losses)
+        losses = np.array(self.fast, dtype=float)[rows]
+        return RowLosses(losses > 0, losses)
 
-    def score(self, rows, in_full):
-        return Scores(self.fails[rows], self.losses[rows])
+    def losses(self, rows, all_losses=True):
+        return RowLosses(self.fails[rows], self.own[rows])
 
 
 def picks(trainee, R, rows=None, goal=None, max_rounds=None):
@@ -106,17 +106,17 @@ def test_rows_that_still_fail_count_when_max_rounds_is_spent():
 
 
 def test_the_last_pass_only_adds_rows_and_starts_no_refit():
-    trainee = Scripted([-1, 1, 2, 3, -1], guided=[1, -1, -1, -1, -1])
+    trainee = Scripted([-1, 1, 2, 3, -1], fast=[1, -1, -1, -1, -1])
     assert picks(trainee, 2) == [(0, 3, 2, 1)]
 
 
 def test_with_a_target_the_last_pick_is_the_models_own():
-    trainee = Scripted([-1, -1, -1, 7], guided=[3, 2, 1, -1])
+    trainee = Scripted([-1, -1, -1, 7], fast=[3, 2, 1, -1])
     assert picks(trainee, 5, goal=MeetTarget(0.5, 3, 2)) == [(0, 1), (3,)]
 
 
-def test_with_a_target_rows_that_failed_the_guide_are_picked_first():
-    trainee = Scripted([-9, -1, -2, -3], guided=[1, -1, -1, -1])
+def test_with_a_target_rows_that_failed_the_fast_scoring_are_picked_first():
+    trainee = Scripted([-9, -1, -2, -3], fast=[1, -1, -1, -1])
     assert picks(trainee, 2, goal=MeetTarget(0.5, 3, 2)) == [(0, 1, 2)]
 
 

@@ -15,6 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import get_tags
 
 from p2l_sklearn import P2LClassifier, P2LRegressor, replay
+from p2l_sklearn._fitted.state import fit_of
 from p2l_sklearn._learners import kernel_cache
 from tests.guarantee.cases import CASES, NEWER_CASES, N, build, cut
 from tests.support import blobs, unpicked
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 def outputs(model, X):
     """Return the base's own finest output, whose columns don't follow classes_."""
-    X = model._inputs(deepcopy(X))
+    X = fit_of(model).predictor.columns.select(deepcopy(X))
     for method in ("decision_function", "predict_proba", "predict"):
         if hasattr(model.estimator_, method):
             return getattr(model.estimator_, method)(X)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from skorch.callbacks import Callback, EarlyStopping
 
-from p2l_sklearn._learners.nets.outside import keep_to_itself
+from p2l_sklearn._learners.nets.isolation import isolate
 from p2l_sklearn._naming import stored
 
 
@@ -38,7 +38,7 @@ def ready_for_loop(net: Any) -> None:
     # Callbacks may need validation scores, but no pick may be withheld for them.
     validates = bool(net.train_split and callbacks)
     net.train_split = validate_on_training_rows if validates else None
-    net.callbacks = [*callbacks, *keep_to_itself(net, callbacks), PassOnInterrupt()]
+    net.callbacks = [*callbacks, *isolate(net, callbacks), PassOnInterrupt()]
     net.verbose = 0
     if str(net.device).startswith("cuda"):
         # Its generators must exist before they can be seeded.
@@ -47,5 +47,5 @@ def ready_for_loop(net: Any) -> None:
 
 @stored
 def validate_on_training_rows(dataset: Any, y: Any = None, **_: Any) -> tuple[Any, Any]:
-    """Stand in for ``train_split``."""
+    """Replace ``train_split``, so that no row is withheld from training."""
     return dataset, dataset

@@ -1,0 +1,102 @@
+"""Finding missing and infinite values in X, and copying them into other rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from p2l_sklearn._data.rows import columns, library
+from p2l_sklearn._engine.ranking import Mask, Positions
+
+
+class Cells(NamedTuple):
+    """Places in X. Beyond two dimensions, a column is a place in the flattened row."""
+
+    rows: Positions
+    columns: Positions
+
+    def where(self, mask: Mask) -> "Cells":
+        """Keep some of the places."""
+        return Cells(self.rows[mask], self.columns[mask])
+
+
+def as_grid(X: Any) -> Any:
+    """Turn a list of equally long lists into an array. Leave anything else."""
+    is_nested = isinstance(X, list | tuple) and all(
+        isinstance(row, list | tuple | np.ndarray) and np.ndim(row[:1]) == 1
+        for row in X[:1]
+    )
+    if not (is_nested and len({np.size(row) for row in X}) == 1):
+        return X
+    return np.array(X, dtype=object)
+
+
+def unusual_cells(X: Any, as_numbers: bool) -> dict[str, Cells]:
+    """Find each of "NaN", "infinity" and "pd.NA" that X holds.
+
+    With ``as_numbers``, objects are converted as scikit-learn would, and may raise.
+    """
+    if sparse.issparse(X):
+        entries = X.tocoo()
+        masks = _kinds(entries.data, as_numbers)
+        every = Cells(entries.row, entries.col)
+        return {kind: every.where(mask) for kind, mask in masks.items()}
+    if _is_frame(X):
+        blocks = [(j, c[:, None]) for j, c in enumerate(columns(X)) if c.ndim == 1]
+    elif isinstance(X, np.ndarray) and X.size:
+        blocks = [(0, X.reshape(len(X), -1))]
+    else:
+        return {}
+    found: dict[str, list[NDArray[np.intp]]] = {}
+    for first_column, block in blocks:
+        for kind, mask in _kinds(block, as_numbers).items():
+            found.setdefault(kind, []).append(
+                np.argwhere(mask) + np.array([0, first_column])
+            )
+    return {kind: Cells(*np.concatenate(each).T) for kind, each in found.items()}
+
+
+def copy_cells(X: Any, cells: Cells, target: Any) -> Any:
+    """Write one of these cells of each column of X into the first row of ``target``."""
+    _, firsts = np.unique(cells.columns, return_index=True)
+    places = [(int(cells.rows[i]), int(cells.columns[i])) for i in firsts]
+    if sparse.issparse(target):
+        editable = target.tolil()
+        for row, column in places:
+            editable[0, column] = X[row, column]
+        return editable.asformat(target.format)
+    if isinstance(target, list):
+        first = list(target[0])
+        for row, column in places:
+            first[column] = X[row, column]
+        return [first, *target[1:]]
+    target = target.clone() if library(target) == "polars" else target.copy()
+    source, editable = (
+        each.reshape(len(each), -1)
+        if isinstance(each, np.ndarray)
+        else getattr(each, "iloc", each)
+        for each in (X, target)
+    )
+    for row, column in places:
+        editable[0, column] = source[row, column]
+    return target
+
+
+def _is_frame(X: Any) -> bool:
+    return library(X) in ("pandas", "polars") and len(X.shape) == 2
+
+
+def _kinds(values: NDArray[Any], as_numbers: bool) -> dict[str, Mask]:
+    masks = {}
+    if values.dtype == object:
+        types = np.frompyfunc(type, 1, 1)(values)
+        found = set(types.flat)
+        is_na = np.isin(types, [kind for kind in found if kind.__name__ == "NAType"])
+        floats = [kind for kind in found if issubclass(kind, float | np.floating)]
+        masks["pd.NA"] = is_na
+        is_number = ~is_na if as_numbers else np.isin(types, floats)
+        values = np.where(is_number, values, 0).astype(float)
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        masks |= {"NaN": np.isnan(values), "infinity": np.isinf(values)}
+    return {kind: mask for kind, mask in masks.items() if mask.any()}

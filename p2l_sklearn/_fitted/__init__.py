@@ -1,0 +1,1 @@
+"""A finished fit. Reports, audits, searches and plots know it through this alone."""

@@ -1,0 +1,198 @@
+"""Finding the P2L estimator inside Pipelines and searches, and what they cost it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import GridSearchCV, ParameterGrid, RandomizedSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from p2l_sklearn._fitted.state import ChargedSearch, Fit, P2LEstimator, fit_of
+from p2l_sklearn._fitted.steps import check_none_ahead_of_frozen, check_steps_ahead
+from p2l_sklearn._models.cloning import clone_any
+from p2l_sklearn._models.parts import parts
+from p2l_sklearn._models.pipelines import final_estimator, transform
+from p2l_sklearn._record.certificate import Certificate
+from p2l_sklearn._validation.fit_params import splits_by_group
+
+
+class Unwrapped(NamedTuple):
+    """A fitted P2L estimator, and what stands around it."""
+
+    estimator: P2LEstimator
+    steps_ahead: list[Any]
+    n_candidates: int  # From scikit-learn's searches. P2LSearch charges its own.
+    caveats: tuple[str, ...]
+
+    @property
+    def fit(self) -> Fit:
+        """The estimator's record."""
+        return fit_of(self.estimator)
+
+    def transformed(self, X: Any) -> Any:
+        """Return X as it reaches the estimator."""
+        return transform(self.steps_ahead, X)
+
+
+def get_certificate(model: Any) -> Certificate:
+    """Return the certificate that holds for a whole fitted model.
+
+    After a search of G candidates it is charged δ/G, so it is looser than
+    ``best_estimator_.risk_bound_``, which is not a certificate.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted P2L estimator, ``P2LSearch``, ``Pipeline``, ``GridSearchCV`` or
+        ``RandomizedSearchCV``, or these nested.
+
+    Returns
+    -------
+    Certificate
+
+    Raises
+    ------
+    ValueError
+        If no certificate holds: a step ahead of the P2L estimator may have learnt
+        from the certifying rows, or a search can't be accounted for.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.model_selection import GridSearchCV
+    >>> from p2l_sklearn import P2LClassifier, get_certificate
+    >>> X, y = load_digits(return_X_y=True)
+    >>> grid = {"estimator__C": [1, 10]}
+    >>> search = GridSearchCV(P2LClassifier(random_state=0), grid, cv=2).fit(X, y)
+    >>> get_certificate(search).n_candidates
+    2
+    """
+    found = unwrap(model)
+    own: Certificate = found.estimator.certificate_
+    count, caveats = own.n_candidates * found.n_candidates, own.caveats + found.caveats
+    return replace(own, n_candidates=count, caveats=caveats)
+
+
+def risk_bound_scorer(estimator: Any, X: Any, y: Any = None, **_: Any) -> float:
+    """Score a fitted model by minus its risk bound, for use as ``scoring``.
+
+    It ignores X and y. A search's ``best_score_`` is a mean over fits on parts of
+    the data, and no certificate: call :func:`get_certificate` on the search.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Anything that :func:`get_certificate` takes.
+    X, y : ignored
+
+    Returns
+    -------
+    float
+    """
+    return -get_certificate(estimator).risk_bound
+
+
+def unwrap(model: Any) -> Unwrapped:
+    """Walk down to the P2L estimator, refusing whatever would void its certificate."""
+    steps: list[Any] = []
+    count, searches = 1, []
+    while not isinstance(model, P2LEstimator):
+        if isinstance(model, FrozenEstimator):
+            check_none_ahead_of_frozen(steps)
+            model = model.estimator
+        elif isinstance(model, ChargedSearch):
+            check_is_fitted(model)
+            model = model.best_estimator_
+        elif isinstance(model, Pipeline) and _holds_p2l(model.steps[-1][1]):
+            check_steps_ahead(model)
+            steps += [step for _, step in model.steps[:-1]]
+            model = model.steps[-1][1]
+        elif type(model) in (GridSearchCV, RandomizedSearchCV):
+            count *= _count_candidates(model)
+            searches.append(model)
+            model = model.best_estimator_
+        else:
+            raise ValueError(_why_not(model))
+    check_is_fitted(model)
+    by_rows = searches if model.certificate_.unit == "row" else []
+    return Unwrapped(model, steps, count, sum(map(_check_splitter, by_rows), ()))
+
+
+def _check_splitter(search: Any) -> tuple[str, ...]:
+    """Refuse a certificate by rows under a search that knows them to be related."""
+    name = type(search).__name__
+    if splits_by_group(search.cv):
+        raise ValueError(
+            f"No certificate holds: {name} splits by group, so the rows are related, "
+            "but it kept the groups to itself and the fit counted rows. Use P2LSearch, "
+            "or call sklearn.set_config(enable_metadata_routing=True) and fit again."
+        )
+    caveat = (
+        f"{name} was given its splits ready-made. The certificate counts rows, and "
+        "holds only if they are independent, with no groups or order behind the splits."
+    )
+    return (caveat,) if isinstance(search.cv, Iterable) else ()
+
+
+def _holds_p2l(model: Any) -> bool:
+    inner = getattr(model, "best_estimator_", getattr(model, "estimator", None))
+    return any(isinstance(part, P2LEstimator) for part in parts([model, inner]))
+
+
+def _count_candidates(search: Any) -> int:
+    name = type(search).__name__
+    check_is_fitted(search)
+    if not search.refit:
+        raise ValueError(
+            f"{name} has refit=False, so it holds no model to certify. Use refit=True."
+        )
+    candidates = search.cv_results_["params"]  # Those that raised are among them.
+    if len(set().union(*(_deltas(search.estimator, c) for c in candidates))) > 1:
+        raise ValueError(
+            f"No certificate holds: the candidates of this {name} differ in delta, so "
+            "the confidence was chosen by looking at the rows. Fit with one delta."
+        )
+    return len(candidates)
+
+
+def _deltas(estimator: Any, params: dict[str, Any]) -> set[Any]:
+    """Return the deltas that a candidate's P2L estimator can end with."""
+    model = final_estimator(clone_any(estimator).set_params(**clone_any(params)))
+    if isinstance(model, P2LEstimator):
+        return {model.delta}
+    grid = getattr(model, "param_grid", getattr(model, "param_distributions", None))
+    if grid is None:
+        return set()
+    # An inner search. A distribution matters only if it is over delta: two draws tell.
+    grids = [
+        {
+            name: values.rvs(size=2, random_state=0)
+            if hasattr(values, "rvs")
+            else values
+            for name, values in one.items()
+            if not hasattr(values, "rvs") or name.endswith("delta")
+        }
+        for one in ([grid] if isinstance(grid, dict) else grid)
+    ]
+    return set().union(*(_deltas(model.estimator, p) for p in ParameterGrid(grids)))
+
+
+def _why_not(model: Any) -> str:
+    name = type(model).__name__
+    if not _holds_p2l(model):
+        return (
+            f"{name} does not end in a P2LClassifier or P2LRegressor, so it has no "
+            "certificate. Wrap the model in one, and fit again."
+        )
+    if hasattr(model, "best_estimator_") or "Search" in name:
+        return (
+            f"No certificate holds: {name} may choose its candidates by looking at the "
+            "rows, so they can't be counted. Use P2LSearch, GridSearchCV or "
+            "RandomizedSearchCV, or put the search inside the P2L estimator."
+        )
+    return (
+        f"No certificate holds: {name} changes or combines the predictions of the P2L "
+        f"estimator within it. Put {name} inside the P2L estimator instead."
+    )

@@ -1,0 +1,1 @@
+"""Turning checked parameters and data into a run of the engine, and its result."""

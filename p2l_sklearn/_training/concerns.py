@@ -1,0 +1,152 @@
+"""What a finished fit warns the user of."""
+
+import math
+
+from p2l_sklearn._engine.loop import Round
+from p2l_sklearn._learners.refitter import Refitter
+from p2l_sklearn._models.pipelines import final_estimator
+from p2l_sklearn._record.bounds import rows_needed, share_of
+from p2l_sklearn._record.certificate import Certificate
+from p2l_sklearn._record.record import REGIONS
+from p2l_sklearn._record.wording import rounded_up
+from p2l_sklearn._training.problem import Problem
+from p2l_sklearn._training.solve import Solution
+from p2l_sklearn._training.trainee import EstimatorTrainee
+
+_VACUOUS = 0.9  # A bound this high says next to nothing.
+_BIASING_SHARE = 0.01  # Of picks among the training rows.
+
+
+def concerns(problem: Problem, solution: Solution[EstimatorTrainee]) -> list[str]:
+    """Say where the fit certifies less than the user will expect."""
+    trainee, history = solution.trainee, solution.outcome.history
+    messages = [
+        _refit_errors(trainee.refitter),
+        _scoring_errors(trainee.evaluator.first_error, history),
+        _forgotten_start(problem, trainee.refitter, history),
+        _shortfall(problem, history, solution.certificate),
+    ]
+    return [*problem.caveats, *filter(None, messages)]
+
+
+def bias_warning(problem: Problem, trainee: EstimatorTrainee) -> str:
+    """Return what ``predict_proba`` should say the first time, if anything."""
+    n_pretraining = len(problem.split.pretraining)
+    share = 1 - n_pretraining / max(1, len(trainee.trained_on))
+    # Without a bootstrap, trees are grown until they are pure, whatever the weights.
+    heeds_weights = getattr(final_estimator(problem.templates.first), "bootstrap", True)
+    is_weighted = problem.reweights and heeds_weights and n_pretraining > 0
+    if is_weighted or share < _BIASING_SHARE:
+        return ""
+    return (
+        f"These probabilities are biased: {share:.0%} of the model's training rows "
+        "were picked for being hard, and no stand-in weights made up for that. A rare "
+        "class can come out 1.5 times too likely. The certificate is not affected. Use "
+        "pretraining rows with an estimator that heeds sample_weight and "
+        "reweight='auto', or pick_budget=0."
+    )
+
+
+def raising_fits(errors: list[Exception], fits: str, result: str) -> str:
+    """Say how many fits raised, if any did, in the caller's own words."""
+    if not errors:
+        return ""
+    return (
+        f"{len(errors)} {fits} raised. Each kept the previous {result} and its picks "
+        "count, so the certificate holds. "
+        f"The first error was {type(errors[0]).__name__}: {errors[0]}"
+    )
+
+
+def _scoring_errors(error: Exception | None, history: list[Round]) -> str | None:
+    count = sum(entry.losses.count(math.inf) for entry in history)
+    if error is None or not count:
+        return None
+    return (
+        f"Some rows raised when scored, and up to {count} were picked for it. The "
+        "certificate holds, but is looser, and predict will raise on such rows. For "
+        "unknown categories, give the encoder handle_unknown='ignore'. The first "
+        f"error was {type(error).__name__}: {error}"
+    )
+
+
+def _refit_errors(refitter: Refitter) -> str | None:
+    notes = [raising_fits(refitter.errors, "fit(s) of the estimator", "model")]
+    if refitter.is_constant:
+        notes.append(
+            "The estimator was never fitted, so the model is a constant. "
+            "Raise pretrain_size or max_rounds, or pass more rows of each class."
+        )
+    return "\n".join(filter(None, notes))
+
+
+def _forgotten_start(
+    problem: Problem, refitter: Refitter, history: list[Round]
+) -> str | None:
+    if problem.templates.initial is None or len(problem.split.pretraining):
+        return None
+    was_replaced = refitter.n_cold_starts > 0
+    picked = sum(len(entry.picks) for entry in history[:-1])
+    if not was_replaced and picked + history[-1].n_failing <= history[0].n_failing:
+        return None
+    return (
+        "With pretrain_size=0 the refits see only the picks, and the model has "
+        "forgotten some or all of what initial_estimator knew. The certificate holds, "
+        "but max_rounds=0, which certifies initial_estimator as it is, may do better."
+    )
+
+
+def _shortfall(
+    problem: Problem, history: list[Round], certificate: Certificate
+) -> str | None:
+    target = certificate.target_risk
+    if certificate.risk_bound < (_VACUOUS if target is None else 1):
+        return None
+    if target is not None and certificate.stop_reason == "too_few_rows":
+        of_class = " of target_class" * (certificate.target_class is not None)
+        level = share_of(certificate.delta, certificate.n_candidates)
+        return (
+            f"Nothing is certified: target_risk={target} needs at least "
+            f"{rows_needed(target, level):.9g} certifying {certificate.unit}s"
+            f"{of_class} at this "
+            f"confidence, and there are {certificate.n_samples}. Pass more rows, "
+            "lower pretrain_size, or raise target_risk or delta."
+        )
+    remedies = ["a stronger estimator", "more rows"]
+    if problem.loss.threshold is not None:
+        remedies.append("a larger decision_threshold")
+    remedies.append(
+        "pick_budget for noisy data" if target is None else "a larger target_risk"
+    )
+    return (
+        f"{_outcome(certificate)} {_unscored(history)}Try {', '.join(remedies[:-1])} "
+        f"or {remedies[-1]}. Each try on these rows is another candidate: "
+        "see P2LSearch."
+    )
+
+
+def _outcome(certificate: Certificate) -> str:
+    if certificate.target_risk is None:
+        return (
+            f"The bound is vacuous: {rounded_up(certificate.risk_bound)}, with "
+            f"{certificate.compression_size} of {certificate.n_samples} rows picked."
+        )
+    method = REGIONS.get(certificate.region or "")
+    return (
+        f"target_risk={certificate.target_risk} was missed, so risk_bound_ is 1.0"
+        + (
+            f"; {method} is still certified."
+            if certificate.region_threshold is not None
+            else " and nothing is certified."
+        )
+    )
+
+
+def _unscored(history: list[Round]) -> str:
+    count = sum(entry.losses.count(math.inf) for entry in history)
+    return (
+        f"{count} picks had an infinite loss: they raised when scored, gave NaN, or "
+        "had a label unknown to the model. "
+        if count
+        else ""
+    )

@@ -1,0 +1,1 @@
+"""Checking parameters and data, before any training."""
