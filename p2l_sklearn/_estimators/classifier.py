@@ -13,7 +13,8 @@ from sklearn.utils.metaestimators import available_if
 
 from p2l_sklearn._estimators.base import BaseP2L
 from p2l_sklearn._estimators.docstrings import with_shared_docs
-from p2l_sklearn._fitted.state import Fit, base_of
+from p2l_sklearn._fitted.cut_off import CutOff, cut_off_of
+from p2l_sklearn._fitted.state import Fit, base_of, fit_of
 from p2l_sklearn._models.constant import ConstantClassifier
 from p2l_sklearn._models.parts import tags_of
 from p2l_sklearn._tasks.classification import Classification
@@ -77,6 +78,8 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
         The labels, in the order of the output columns.
     decision_threshold_ : float or None
         The threshold in force. With ``target_class``, the cut-off on its loss.
+    cut_off_ : CutOff
+        Only with ``target_class``: that cut-off in the base's own units.
     $attributes
 
     Examples
@@ -168,6 +171,11 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
             ``certificate_.miscoverage_bound``, whether or not the target was met.
         """
         return self._predictor_for(X).predict_set(X)
+
+    @property
+    def cut_off_(self) -> CutOff:
+        """With ``target_class``: the decision rule, in the base's own units."""
+        return cut_off_of(fit_of(self))
 
     def __getattr__(self, name: str) -> Any:
         if name == "predict_set":  # available_if has hidden it. Say why.

@@ -174,6 +174,11 @@ class P2LSearch(ChargedSearch):
         return self._winner().classes_
 
     @property
+    def cut_off_(self) -> Any:
+        """The winner's decision rule, with ``target_class``."""
+        return self._winner().cut_off_
+
+    @property
     def n_features_in_(self) -> Any:
         """The number of columns, if X has columns."""
         return self._winner().n_features_in_
