@@ -6,6 +6,9 @@ from p2l_sklearn._engine.loop import Round
 from p2l_sklearn._errors import CertificateWarning
 from p2l_sklearn._estimators.classifier import P2LClassifier
 from p2l_sklearn._estimators.regressor import P2LRegressor
+from p2l_sklearn._export.onnx_model import to_onnx
+from p2l_sklearn._export.sklearn_model import to_sklearn
+from p2l_sklearn._fitted.cut_off import CutOff
 from p2l_sklearn._fitted.unwrap import get_certificate, risk_bound_scorer
 from p2l_sklearn._method import P2LResult, pick_to_learn
 from p2l_sklearn._plots.bound import BoundDisplay
@@ -31,6 +34,7 @@ __all__ = [
     "Certificate",
     "CertificateWarning",
     "CertifiedClaim",
+    "CutOff",
     "Evidence",
     "HistoryDisplay",
     "P2LClassifier",
@@ -50,6 +54,8 @@ __all__ = [
     "replay",
     "risk_bound",
     "risk_bound_scorer",
+    "to_onnx",
+    "to_sklearn",
 ]
 
 for _name in __all__:

@@ -1,0 +1,277 @@
+"""``to_sklearn`` makes the model's decisions, with none of this package."""
+
+import os
+import pickle
+import subprocess
+import sys
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+import torch
+from lightgbm import LGBMClassifier
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.ensemble import BaggingClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer, StandardScaler
+from sklearn.svm import SVC
+from skorch.callbacks import Checkpoint
+
+from p2l_sklearn import P2LClassifier, P2LRegressor, P2LSearch, to_sklearn
+from tests import nets
+from tests.guarantee import cases
+from tests.guarantee.cases import WORDS, X2, X3, Xr, y2, y3, yr
+from tests.support import blobs
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+X_NEW = np.vstack([X2, blobs(500, seed=1)[0]])
+BASES = {
+    "svc": SVC,
+    "pipeline": lambda: cases.scaled(LogisticRegression()),
+    "forest": cases.forest,
+    "xgboost": cases.xgboost,
+    "xgboost-pipeline": lambda: cases.scaled(cases.xgboost()),
+    "lightgbm": cases.lightgbm,
+    "net": nets.classifier,
+    "net-binary": nets.binary,
+}
+STORED = """
+    svc-precomputed svc-ovo logistic-late-class xgboost-strings xgboost-gaps german
+    lightgbm-strings polars csr texts boolean-y multi-output quantile scaled-error net
+    net-callbacks net-cold net-binary net-images net-shape-setter net-sparse net-frame
+    net-initial net-regressor
+""".split()  # noqa: SIM905
+SERVE = """
+import pickle, sys
+sys.modules["p2l_sklearn"] = None
+with open(sys.argv[1], "rb") as file:
+    jobs = pickle.load(file)
+with open(sys.argv[1], "wb") as file:
+    pickle.dump({name: model.predict(X) for name, (model, X) in jobs.items()}, file)
+"""
+
+
+def with_cut_off(base, label="bee", **params):
+    params = {"target_risk": 0.2, "max_rounds": 1, "random_state": 0} | params
+    return P2LClassifier(base, target_class=label, **params)
+
+
+def assert_same(exported, model, X):
+    assert b"p2l_sklearn" not in pickle.dumps(exported)
+    np.testing.assert_array_equal(exported.predict(X), model.predict(X), strict=True)
+
+
+def test_exports_predict_alike_where_this_package_cannot_be_imported(tmp_path):
+    models = {}
+    for name in STORED:
+        model, X, y, fit_params = cases.build(name, max_rounds=2)
+        models[name] = model.fit(X, y, **fit_params), X
+    for name, base in BASES.items():
+        for label in WORDS[:2]:
+            models[name, label] = with_cut_off(base(), label).fit(X2, WORDS[y2]), X_NEW
+    path = tmp_path / "jobs.pickle"
+    jobs = {name: (to_sklearn(model), X) for name, (model, X) in models.items()}
+    path.write_bytes(pickle.dumps(jobs))
+    # The nets' modules are defined in the tests, as a user's are in their own code.
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    root = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-c", SERVE, path], check=True, cwd=root, env=env)
+    served = pickle.loads(path.read_bytes())
+    for name, (model, X) in models.items():
+        np.testing.assert_array_equal(
+            served[name], model.predict(X), str(name), strict=True
+        )
+
+
+class Probabilities(ClassifierMixin, BaseEstimator):
+    """Its probabilities are the rows of X, so a test can choose every bit of them."""
+
+    def fit(self, X, y):
+        self.classes_ = np.unique(y)
+        return self
+
+    def predict(self, X):
+        return self.classes_[X.argmax(axis=1)]
+
+    def predict_proba(self, X):
+        return X
+
+
+class Scores(Probabilities):
+    def decision_function(self, X):
+        return X[:, 1]
+
+
+def neighbours(value, dtype, count=40):
+    """Return the numbers of a type that lie nearest to a value."""
+    bits = np.array(value, dtype).view(f"i{np.dtype(dtype).itemsize}")
+    return (bits + np.arange(-count, count, dtype=bits.dtype)).view(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("column", [0, 1])
+@pytest.mark.parametrize(
+    ("base", "loss"),
+    [(Scores, "margin"), (Probabilities, "margin"), (Probabilities, "cross_entropy")],
+)
+def test_every_score_near_the_cut_off_gets_the_same_label(base, loss, column, dtype):
+    for seed in range(
+        4
+    ):  # The threshold rounds up to float32 for some, down for others.
+        p = np.random.default_rng(seed).beta(1 + y2, 2 - y2)
+        model = with_cut_off(base(), WORDS[column], loss=loss)
+        model.fit(np.column_stack([1 - p, p]), WORDS[y2])
+        threshold = abs(model.cut_off_.threshold)
+        # All pairs, so the two columns mostly don't sum to 1.
+        own, other = np.meshgrid(
+            *(neighbours(v, dtype) for v in (threshold, 1 - threshold))
+        )
+        X = np.column_stack([own.ravel(), other.ravel()])
+        X = X[:, ::-1] if column or base is Scores else X
+        assert len(set(model.predict(X))) == 2
+        assert_same(to_sklearn(model), model, X)
+
+
+@pytest.mark.parametrize("loss", ["margin", "cross_entropy"])
+@pytest.mark.parametrize("name", ["forest", "xgboost", "net"])
+def test_a_cut_off_keeps_the_classes_and_probabilities(name, loss):
+    model = with_cut_off(BASES[name](), loss=loss).fit(X2, WORDS[y2])
+    exported = to_sklearn(model)
+    assert type(exported) is FixedThresholdClassifier
+    assert_same(exported, model, X_NEW)
+    assert exported.classes_.tolist() == ["ant", "bee"]
+    expected = model.predict_proba(X_NEW)
+    np.testing.assert_allclose(exported.predict_proba(X_NEW), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("search", [P2LSearch, GridSearchCV])
+def test_searches_and_steps_ahead(search):
+    frame = pd.DataFrame(X_NEW).add_prefix("x")
+    scaler = FrozenEstimator(StandardScaler().fit(frame[200:] * 3))
+    grid = search(with_cut_off(SVC()), {"estimator__C": [0.1, 10]})
+    model = make_pipeline(scaler, "passthrough", Normalizer(), grid)
+    model.fit(frame[: len(y2)], WORDS[y2])
+    assert_same(to_sklearn(model), model, frame)
+
+
+@pytest.mark.parametrize("name", ["xgboost", "net"])
+def test_a_global_output_format_changes_nothing(name):
+    model = with_cut_off(BASES[name]()).fit(X2, WORDS[y2])
+    with config_context(transform_output="pandas", enable_metadata_routing=True):
+        assert_same(to_sklearn(model), model, X_NEW)
+
+
+def test_coded_labels_follow_the_bases_own_predict():
+    base = FixedThresholdClassifier(cases.xgboost(), threshold=0.85)
+    model = P2LClassifier(base, max_rounds=1, random_state=0).fit(X2, WORDS[y2])
+    assert (model.predict(X_NEW) != WORDS[model.predict_proba(X_NEW).argmax(1)]).any()
+    assert_same(to_sklearn(model), model, X_NEW)
+
+
+@pytest.mark.parametrize(
+    ("model", "X", "y"),
+    [
+        (P2LClassifier(pretrain_size=0, max_rounds=0), X3, WORDS[y3]),
+        (with_cut_off(SVC(), pretrain_size=0, max_rounds=0), X2, WORDS[y2]),
+        (P2LRegressor(Ridge(), pretrain_size=0, max_rounds=0), Xr, yr),
+    ],
+)
+def test_a_base_that_was_never_fitted(model, X, y):
+    assert_same(to_sklearn(model.fit(X, y)), model, X)
+
+
+def test_an_earlier_model_that_was_never_refitted():
+    earlier = with_cut_off(cases.forest(), "ant").fit(X2 + 0.1, WORDS[y2])
+    model = with_cut_off(cases.forest(), initial_estimator=earlier, max_rounds=0)
+    model.set_params(pretrain_size=0).fit(X2, WORDS[y2])
+    assert_same(to_sklearn(model), model, X_NEW)
+
+
+def test_nets_lose_what_the_loop_added_wherever_they_stand(tmp_path):
+    keep_best = Checkpoint(dirname=tmp_path, load_best=True)
+    for base in (
+        nets.classifier(callbacks=[keep_best]),
+        nets.classifier(ReusesLayers()),
+        BaggingClassifier(nets.classifier(), n_estimators=2),
+    ):
+        model = P2LClassifier(base, max_rounds=0, random_state=0)
+        model.fit(X2.astype("float32"), y2)
+        assert_same(to_sklearn(model), model, X_NEW.astype("float32"))
+
+
+class ReusesLayers:
+    def __init__(self):
+        self.frozen = torch.nn.Linear(6, 6).requires_grad_(False)
+
+    def __call__(self):
+        return torch.nn.Sequential(self.frozen, nets.mlp())
+
+
+def test_a_net_refuses_columns_in_another_order():
+    frame = pd.DataFrame(X2).add_prefix("x")
+    exported = to_sklearn(with_cut_off(nets.classifier()).fit(frame, WORDS[y2]))
+    with pytest.raises(ValueError, match="feature names"):
+        exported.predict(frame.iloc[:, ::-1])
+
+
+def test_the_export_and_the_model_share_nothing():
+    scaler = StandardScaler().fit(X_NEW[200:])
+    model = make_pipeline(FrozenEstimator(scaler), with_cut_off(nets.classifier()))
+    model.fit(X2, WORDS[y2])
+    before, exported = deepcopy(model), to_sklearn(model)
+    assert len(model[-1].estimator_.estimator.estimator.callbacks) == 1
+    assert_same(exported, model, X_NEW)
+    scaler.mean_ += 5
+    model[-1].estimator_.classes_[:] = "cat"
+    for weight in model[-1].estimator_.module_.parameters():
+        weight.data.zero_()
+    assert_same(exported, before, X_NEW)
+
+
+@pytest.mark.parametrize("name", ["svc", "pipeline", "forest"])
+def test_skops_need_trust_none_of_our_types(name):
+    model = with_cut_off(BASES[name]()).fit(X2, WORDS[y2])
+    data = skops.io.dumps(to_sklearn(model))
+    types = skops.io.get_untrusted_types(data=data)
+    assert all(each.startswith("sklearn.") for each in types)
+    assert_same(skops.io.loads(data, trusted=types), model, X_NEW)
+
+
+@pytest.mark.parametrize(
+    ("model", "X", "y", "message"),
+    [
+        (with_cut_off(SVC(), target_risk=0.3), X3, WORDS[y3], "among 3.*y == 'bee'"),
+        (with_cut_off(SVC(), 1, loss=cases.hinge), X2, y2, "own loss hinge"),
+        (with_cut_off(cases.Centroids(), 1), X2, y2, "Centroids gives no scores"),
+        (P2LClassifier(nets.classifier(module__outputs=3)), X2, y2, "last layer"),
+        (P2LClassifier(nets.classifier(module__outputs=3)), X2, y2 + 1, "last layer"),
+        (
+            P2LClassifier(nets.classifier(nets.Masked), max_rounds=0),
+            {"X": X2, "mask": X2 > 2},
+            y2,
+            "several named inputs",
+        ),
+        (
+            P2LClassifier(
+                BaggingClassifier(P2LClassifier(max_rounds=0), 1), max_rounds=0
+            ),
+            X2,
+            y2,
+            "holds a P2LClassifier",
+        ),
+        (make_pipeline(StandardScaler(), P2LClassifier()), X2, y2, "No certificate"),
+        (LGBMClassifier(verbose=-1, n_estimators=1), X2, y2, "has no certificate"),
+    ],
+)
+def test_refusals(model, X, y, message):
+    model.fit(X, y)
+    with pytest.raises(ValueError, match=message):
+        to_sklearn(model)
