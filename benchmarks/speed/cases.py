@@ -102,7 +102,7 @@ def _descend(module: torch.nn.Module, X: torch.Tensor, y: torch.Tensor) -> None:
 
 
 def focused(seed: int) -> Case:
-    """The focused bound's rehearsal and calibration, around SVC on segment."""
+    """The focused bound's forecast and calibration, around SVC on segment."""
     X, y = load_table("segment")
     plain = P2LClassifier(with_preprocessing(SVC(C=10)), random_state=seed)
     model = clone(plain).set_params(bound="focused")

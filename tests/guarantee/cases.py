@@ -294,8 +294,11 @@ NEWER_CASES = {
     "budget": lambda: classify(LogisticRegression(), pick_budget=20),
     "budget-kernel": lambda: classify(SVC(), pick_budget=12, picks_per_round=5),
     "budget-auto": lambda: classify(forest(), X2, y2, pick_budget="auto"),
-    "budget-net": lambda: classify(nets.classifier(), X2, y2, pick_budget=9),
+    "budget-net": lambda: classify(nets.classifier(lr=0.05), X2, y2, pick_budget=9),
     "budget-regressor": lambda: regress(Ridge(), pick_budget=6),
+    "seen-rows": lambda: classify(
+        LogisticRegression(), pretrain_size=30, fit_params={"seen": np.arange(N) < 50}
+    ),
     "weighted-svc": lambda: classify(SVC(), reweight=True),
     "weighted-regressor": lambda: regress(Ridge(), reweight=True),
     "repeated-rows": lambda: classify(

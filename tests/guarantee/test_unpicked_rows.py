@@ -75,6 +75,7 @@ def test_every_learner_and_input_with_a_target(name):
     if not is_classifier(model):
         model.set_params(decision_threshold=None)
     model.fit(X, y, **fit_params)
+    assert model.n_rounds_ > 0
     assert_removal_changes_nothing(model, X, y, fit_params, unpicked(model, N))
     result = replay(model, X, y, **fit_params)
     assert result, result.message
@@ -93,7 +94,7 @@ def test_past_the_kernel_caches_cap(name, rows, cells, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["logistic", "svc", "forest", "net"])
-def test_with_a_target_class_the_other_classes_have_no_say(name):
+def test_with_a_target_class_the_other_classes_influence_nothing(name):
     model, X, y, _ = build(name)
     label = y[0]
     model.set_params(target_risk=0.45, target_class=label).fit(X, y)
@@ -168,9 +169,15 @@ def test_with_ties_and_duplicate_rows(model, rows, random, **params):
 
 def test_the_split_and_the_tie_order_look_at_neither_X_nor_y():
     X, y = blobs(60)
-    first = P2LClassifier(random_state=3).fit(X, y)
-    second = P2LClassifier(random_state=3).fit(X[::-1] ** 2, np.arange(60) % 7 == 0)
+    # Every row fails with the same loss, so the picks are the tie order itself.
+    model = P2LRegressor(
+        Ridge(), loss=lambda _, X, y: np.ones(len(y)), decision_threshold=0
+    ).set_params(random_state=3, picks_per_round=7)
+    first, second = clone(model).fit(X, y), model.fit(X[::-1] ** 2, np.arange(60) % 7)
     np.testing.assert_array_equal(first.pretrain_set_, second.pretrain_set_)
+    np.testing.assert_array_equal(first.compression_set_, second.compression_set_)
+    assert sorted(first.compression_set_) == first.certifying_set_.tolist()
+    assert first.compression_set_.tolist() != first.certifying_set_.tolist()
 
 
 def test_the_forecast_comes_from_the_pretraining_rows_alone():

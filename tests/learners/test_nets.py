@@ -44,9 +44,30 @@ def test_every_pick_is_trained_on_and_schedulers_start_again(capsys):
     assert capsys.readouterr().out == ""
 
 
+class CountingLoader(torch.utils.data.DataLoader):
+    """torch's own loader. We leave a subclass of it in place."""
+
+    epochs = 0
+
+    def __iter__(self):
+        CountingLoader.epochs += 1
+        return super().__iter__()
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize("make", [nets.classifier, nets.binary])
+def test_the_fast_loop_takes_skorchs_own_steps(make, drop_last):
+    net = make(batch_size=32, iterator_train__drop_last=drop_last, train_split=None)
+    fast, CountingLoader.epochs = fit(net), 0
+    plain = fit(clone(net).set_params(iterator_train=CountingLoader))
+    assert (len(fast.estimator_.history_), CountingLoader.epochs) == (0, 5 * 4)
+    np.testing.assert_array_equal(fast.compression_set_, plain.compression_set_)
+    np.testing.assert_array_equal(fast.predict_proba(X), plain.predict_proba(X))
+
+
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("make", [nets.classifier, nets.binary])
-def test_the_fast_loop_takes_skorchs_own_steps(make, shuffle):
+def test_a_callback_changes_no_random_draw(make, shuffle):
     net = make(module__dropout=0.2, batch_size=32, iterator_train__shuffle=shuffle)
     fast, plain = (
         fit(net),

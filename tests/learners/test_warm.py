@@ -149,7 +149,7 @@ def test_earlier_steps_are_fitted_on_the_pretraining_rows_and_applied_once(last)
         model.estimator_[1].mean_, X[model.pretrain_set_].mean(0)
     )
     assert model.n_rounds_ > 10
-    # All rows once, the last pass, the stand-in marks and the checks.
+    # All rows once, the last round, the stand-in weights and the checks.
     assert sum(counts) < 3.5 * len(X)
 
 

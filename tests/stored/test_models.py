@@ -17,6 +17,7 @@ import pytest
 from filelock import FileLock
 from sklearn.base import clone
 
+import p2l_sklearn
 from p2l_sklearn import (
     Certificate,
     P2LClassifier,
@@ -128,6 +129,11 @@ def test_a_stored_decision_opens_whole(archive, name):
     assert (stored.model, stored.history) == (made_now.model, made_now.history)
     assert stored.threshold == pytest.approx(made_now.threshold)
     assert not private_paths([stored, made_now])
+
+
+@pytest.mark.parametrize("name", p2l_sklearn.__all__)
+def test_the_source_of_every_public_name_can_be_shown(name):
+    assert f" {name}" in inspect.getsource(getattr(p2l_sklearn, name))
 
 
 def test_a_parameter_without_a_migration_is_caught(archive, monkeypatch):
