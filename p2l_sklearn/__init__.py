@@ -6,8 +6,9 @@ from p2l_sklearn._engine.loop import Round
 from p2l_sklearn._errors import CertificateWarning
 from p2l_sklearn._estimators.classifier import P2LClassifier
 from p2l_sklearn._estimators.regressor import P2LRegressor
+from p2l_sklearn._fitted.result import P2LResult
 from p2l_sklearn._fitted.unwrap import get_certificate, risk_bound_scorer
-from p2l_sklearn._method import P2LResult, pick_to_learn
+from p2l_sklearn._method import pick_to_learn
 from p2l_sklearn._plots.bound import BoundDisplay
 from p2l_sklearn._plots.history import HistoryDisplay
 from p2l_sklearn._plots.picks import PicksDisplay

@@ -13,15 +13,17 @@ from p2l_sklearn._engine.ranking import Floats, Positions, RowLosses, round_up
 from p2l_sklearn._fitted.state import Fit
 from p2l_sklearn._fitted.unwrap import Unwrapped, unwrap
 from p2l_sklearn._fitted.verify import (
-    TOLERANCE,
+    RELATIVE_TOLERANCE,
     are_same_rows,
     differ,
     first_differing_row,
+    rounding_tolerance,
 )
 from p2l_sklearn._training.held_warnings import holding_warnings
 from p2l_sklearn._training.problem import Problem, make_problem
 from p2l_sklearn._training.scale import with_scale
 from p2l_sklearn._training.solve import final_claim
+from p2l_sklearn._training.stored_losses import WithStoredLosses
 from p2l_sklearn._training.trainee import EstimatorTrainee
 from p2l_sklearn._validation.fit_params import FitArguments
 
@@ -104,11 +106,16 @@ def replay(model: Any, X: Any, y: Any, **fit_params: Any) -> ReplayResult:
         problem = _stored_problem(found, X, y, fit_params)
         split, table = problem.split.keeping(fit.picks), problem.table
         trainee = EstimatorTrainee(problem, split)
-        outcome = run(trainee, split.certifying, goal, fit.choices.schedule)
+        tolerance = rounding_tolerance(fit, table.X, table.y)
+        tolerant = WithStoredLosses(
+            trainee, fit.history, problem.loss.threshold, tolerance
+        )
+        outcome = run(tolerant, split.certifying, goal, fit.choices.schedule)
         pick, why = _first_differing_pick(fit, outcome.history)
         if pick is None:
             others = np.setdiff1d(problem.split.certifying, fit.picks)
-            pick, why = _first_overlooked(goal, outcome, others, trainee.losses(others))
+            scored = _lowered(trainee.losses(others), problem.loss.threshold, tolerance)
+            pick, why = _first_overlooked(goal, outcome, others, scored)
         claim = final_claim(trainee, goal, outcome, problem.loss)
         replayed = trainee.predictor(claim.threshold, claim.region_threshold)
         row = first_differing_row(fit.predictor, replayed, table.X)
@@ -171,6 +178,14 @@ def _first_differing_pick(fit: Fit, history: list[Round]) -> tuple[int | None, s
     return None, ""
 
 
+def _lowered(scored: RowLosses, threshold: float | None, by: float) -> RowLosses:
+    """Give each row the benefit of the doubt that rounding leaves."""
+    fails, losses = scored.fails, scored.losses - by
+    if threshold is not None:
+        fails = fails & ~((scored.losses > threshold) & (losses <= threshold))
+    return RowLosses(fails, losses)
+
+
 def _first_overlooked(
     goal: Goal, outcome: Outcome, rows: Positions, scored: RowLosses
 ) -> tuple[int | None, str]:
@@ -178,7 +193,7 @@ def _first_overlooked(
     overlooked = goal.rank(scored).fails
     if goal.has_fixed_size:
         fails, loss = outcome.last_pick
-        is_larger = round_up(scored.losses) > loss + TOLERANCE * abs(loss)
+        is_larger = round_up(scored.losses) > loss + RELATIVE_TOLERANCE * abs(loss)
         overlooked = overlooked & is_larger if fails else overlooked | is_larger
     if not overlooked.any():
         return None, ""

@@ -1,7 +1,12 @@
 """Errors and warnings that several layers share."""
 
+import re
 from types import TracebackType
 from typing import Self
+
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|not enough memory|can't allocate memory|bad.alloc|ALLOC_FAILED"
+)
 
 
 class CertificateWarning(UserWarning):
@@ -37,4 +42,13 @@ def ends_the_fit(error: Exception) -> bool:
     Running out of memory depends on the other rows in the batch, so it can't be
     blamed on one. A warning is raised only if the user has asked for that.
     """
-    return isinstance(error, SetupError | MemoryError | Warning)
+    return isinstance(error, SetupError | Warning) or is_out_of_memory(error)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Tell whether memory ran out. torch and the boosters raise no MemoryError."""
+    return (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or _OUT_OF_MEMORY.search(str(error)) is not None
+    )

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,46 +9,21 @@ import numpy as np
 
 from p2l_sklearn._data.rows import indexable, n_rows
 from p2l_sklearn._engine.choice import Request
-from p2l_sklearn._engine.loop import Round
-from p2l_sklearn._engine.ranking import Positions
 from p2l_sklearn._engine.split import Rows, draw_split
 from p2l_sklearn._errors import CertificateWarning
+from p2l_sklearn._fitted.result import P2LResult
 from p2l_sklearn._learners.seeding import derive, draw_seed
 from p2l_sklearn._losses.errors import OwnLoss
-from p2l_sklearn._record.certificate import Certificate
-from p2l_sklearn._training.concerns import raising_fits
+from p2l_sklearn._training.concerns import raising_fits, raising_rows
 from p2l_sklearn._training.function_trainee import FunctionTrainee
 from p2l_sklearn._training.solve import Solution, solve
 from p2l_sklearn._validation.settings import check_settings
 
-
-@dataclass(frozen=True)
-class P2LResult:
-    """What :func:`pick_to_learn` returns.
-
-    Attributes
-    ----------
-    model : object
-        The last decision that ``fit`` returned. The certificate is about this one.
-    certificate : Certificate
-        Its ``risk_bound`` bounds the chance that a new row's loss is above
-        ``threshold``.
-    threshold : float
-        The threshold given or found. Infinite if none can be certified.
-    compression_set : ndarray of int
-        The picks' positions in ``data``, in pick order.
-    pretrain_set : ndarray of int
-        The pretraining rows' positions in ``data``.
-    history : list of Round
-        A record of each round.
-    """
-
-    model: Any
-    certificate: Certificate
-    threshold: float
-    compression_set: Positions
-    pretrain_set: Positions
-    history: list[Round]
+_NO_FORECAST = (
+    "fit was never called, so the certificate is about initial as it is: "
+    "pick_budget='auto' takes its budget from the pretraining rows, and there are "
+    "none. Set pretrain_size, or give pick_budget a number."
+)
 
 
 def pick_to_learn(
@@ -147,7 +121,7 @@ def pick_to_learn(
         FunctionTrainee, fit, loss, own_loss.threshold, rows, initial, seed
     )
     solution = solve(pretrain, split, own_loss, request, {"delta": float(delta)})
-    for message in _concerns(solution):
+    for message in _concerns(solution, pick_budget):
         warnings.warn(message, CertificateWarning, stacklevel=2)
     assert solution.claim.threshold is not None
     return P2LResult(
@@ -183,10 +157,13 @@ def _check_arguments(fit: Any, loss: Any, has_start: bool) -> None:
         )
 
 
-def _concerns(solution: Solution[FunctionTrainee]) -> list[str]:
-    certificate = solution.certificate
+def _concerns(solution: Solution[FunctionTrainee], pick_budget: Any) -> list[str]:
+    trainee, certificate = solution.trainee, solution.certificate
+    history = solution.outcome.history
     messages = [
-        raising_fits(solution.trainee.fit_errors, "call(s) of fit", "decision"),
+        raising_fits(trainee.fit_errors, "call(s) of fit", "decision"),
+        raising_rows(trainee.first_loss_error, history, "Make loss handle such rows."),
+        _NO_FORECAST if pick_budget == "auto" and not trainee.n_fit_calls else "",
         str(certificate) if certificate.risk_bound == 1 else "",
     ]
     return list(filter(None, messages))

@@ -17,10 +17,10 @@ _CHUNK_ROWS = 2**14
 
 def indexable(X: Any) -> Any:
     """Return X, or the nearest form of it whose rows can be taken."""
+    if sparse.issparse(X):  # First, as a DOK matrix is a Mapping too.
+        return X if X.format in ("csr", "csc") else X.tocsr()
     if isinstance(X, Mapping):
         return {key: indexable(column) for key, column in X.items()}
-    if sparse.issparse(X):
-        return X if X.format in ("csr", "csc") else X.tocsr()
     if not hasattr(X, "__getitem__") and hasattr(X, "__array__"):
         return np.asarray(X)
     if isinstance(X, Iterator):

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2l_sklearn._data.columns import AllColumns, KernelColumns
+from p2l_sklearn._data.copies import copy_fit_param
 from p2l_sklearn._data.rows import n_rows, take
 from p2l_sklearn._engine.ranking import Floats, Positions
 
@@ -52,10 +53,12 @@ class Table:
         return KernelColumns(trained_on) if self.pairwise else AllColumns()
 
     def training_list(self, rows: Positions) -> TrainingList:
-        """Copy these rows."""
+        """Copy these rows, and the fit parameters."""
         X = self.columns_for(rows).select(take(self.X, rows))
         params = {
-            name: take(value, rows) if self.is_per_row(name) else value
+            name: take(value, rows)
+            if self.is_per_row(name)
+            else copy_fit_param(name, value)
             for name, value in self.params.items()
         }
         return TrainingList(X, take(self.y, rows), params)

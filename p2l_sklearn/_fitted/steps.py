@@ -17,7 +17,9 @@ from sklearn.preprocessing import (
 )
 
 from p2l_sklearn._fitted.state import P2LEstimator, base_of
+from p2l_sklearn._models.parts import parts
 from p2l_sklearn._models.pipelines import is_passthrough
+from p2l_sklearn._validation.trained_parts import trained_before
 
 # A list, because no tag says that a transformer treats each row on its own.
 _ROW_WISE = (
@@ -55,6 +57,12 @@ def check_none_ahead_of_frozen(steps: list[Any]) -> None:
                 "fit saw them. Fit the whole Pipeline with no FrozenEstimator, and "
                 "freeze the result."
             )
+
+
+def frozen_step_caveats(steps: list[Any]) -> list[str]:
+    """Return a caveat for each frozen model among the steps, however deep."""
+    frozen = [part for part in parts(steps) if isinstance(part, FrozenEstimator)]
+    return [trained_before(type(part.estimator).__name__) for part in frozen]
 
 
 def _is_safe(step: Any) -> bool:

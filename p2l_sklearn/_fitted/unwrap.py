@@ -9,8 +9,13 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, RandomizedSearc
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from p2l_sklearn._fitted.result import P2LResult
 from p2l_sklearn._fitted.state import ChargedSearch, Fit, P2LEstimator, fit_of
-from p2l_sklearn._fitted.steps import check_none_ahead_of_frozen, check_steps_ahead
+from p2l_sklearn._fitted.steps import (
+    check_none_ahead_of_frozen,
+    check_steps_ahead,
+    frozen_step_caveats,
+)
 from p2l_sklearn._models.cloning import clone_any
 from p2l_sklearn._models.parts import parts
 from p2l_sklearn._models.pipelines import final_estimator, transform
@@ -46,7 +51,7 @@ def get_certificate(model: Any) -> Certificate:
     ----------
     model : estimator
         A fitted P2L estimator, ``P2LSearch``, ``Pipeline``, ``GridSearchCV`` or
-        ``RandomizedSearchCV``, or these nested.
+        ``RandomizedSearchCV``, or these nested. Or what ``pick_to_learn`` returned.
 
     Returns
     -------
@@ -69,6 +74,8 @@ def get_certificate(model: Any) -> Certificate:
     >>> get_certificate(search).n_candidates
     2
     """
+    if isinstance(model, P2LResult):
+        return model.certificate
     found = unwrap(model)
     own: Certificate = found.estimator.certificate_
     count, caveats = own.n_candidates * found.n_candidates, own.caveats + found.caveats
@@ -117,7 +124,8 @@ def unwrap(model: Any) -> Unwrapped:
             raise ValueError(_why_not(model))
     check_is_fitted(model)
     by_rows = searches if model.certificate_.unit == "row" else []
-    return Unwrapped(model, steps, count, sum(map(_check_splitter, by_rows), ()))
+    caveats = sum(map(_check_splitter, by_rows), ())
+    return Unwrapped(model, steps, count, (*caveats, *frozen_step_caveats(steps)))
 
 
 def _check_splitter(search: Any) -> tuple[str, ...]:
@@ -181,6 +189,12 @@ def _deltas(estimator: Any, params: dict[str, Any]) -> set[Any]:
 
 def _why_not(model: Any) -> str:
     name = type(model).__name__
+    if isinstance(model, P2LResult):
+        return (
+            "This needs an estimator, as a P2LResult keeps neither fit nor loss. Its "
+            "certificate is result.certificate. To check it, run pick_to_learn again "
+            "with the same random_state, and compare compression_set."
+        )
     if not _holds_p2l(model):
         return (
             f"{name} does not end in a P2LClassifier or P2LRegressor, so it has no "

@@ -12,10 +12,12 @@ from p2l_sklearn._engine.ranking import Mask, RowLosses, round_up
 from p2l_sklearn._fitted.predictor import Predictor
 from p2l_sklearn._fitted.state import Fit, P2LEstimator, base_of, fit_of
 from p2l_sklearn._losses.cut_off import CutOffClassifier
+from p2l_sklearn._models.constant import ConstantClassifier
 from p2l_sklearn._validation.inputs import check_X
 
 # A single-precision model's last digits depend on which rows share a batch.
-TOLERANCE = 1e-4
+RELATIVE_TOLERANCE = 1e-4
+_MOST_ROUNDING = 0.05  # As a share of the typical loss. More is a real difference.
 
 
 def are_same_rows(fit: Fit, X: Any, y: NDArray[Any]) -> bool | None:
@@ -51,20 +53,38 @@ def verified_losses(fit: Fit, X: Any, y: NDArray[Any]) -> RowLosses:
 
     A row fails here as the certificate defines it, by any threshold that was found.
     """
+    if isinstance(fit.predictor.model, ConstantClassifier) and not (
+        len(fit.pretraining) or len(fit.history) > 1
+    ):
+        raise ValueError(
+            "The model was fitted on no rows, so there is nothing to report on. Raise "
+            "pretrain_size or max_rounds, or pass a trained initial_estimator."
+        )
     scored = fit.predictor.losses(X, y, fit.certifying)
     fails = scored.fails
     if fit.predictor.loss.finds_threshold and fit.threshold is not None:
         fails = fails | (scored.losses > fit.threshold)
+    tolerance = rounding_tolerance(fit, X, y)
     if not (
         _agrees_with_itself(fit, y)
-        and _has_same_losses(fit, scored)
-        and _has_same_failures(fit, fails, y)
+        and _has_same_losses(fit, scored, tolerance)
+        and _has_same_failures(fit, RowLosses(fails, scored.losses), y, tolerance)
     ):
         raise ValueError(
             "The model has changed since its fit: it no longer scores its "
             "certifying rows as it did. Fit it again."
         )
     return RowLosses(fails, scored.losses)
+
+
+def rounding_tolerance(fit: Fit, X: Any, y: NDArray[Any]) -> float:
+    """Measure how far this model's losses can be from the stored ones, by rounding."""
+    stored = np.abs([*fit.sample_losses, *fit.history[-1].losses])
+    if not len(stored := stored[np.isfinite(stored)]):
+        return 0.0
+    rows = np.concatenate([fit.sample_rows, fit.picks])[:12]
+    allowance = fit.predictor.rounding_allowance(X, y, rows, 0.0)
+    return min(allowance, _MOST_ROUNDING * float(np.median(stored)))
 
 
 def first_differing_row(first: Predictor, second: Predictor, X: Any) -> int | None:
@@ -82,11 +102,12 @@ def first_differing_row(first: Predictor, second: Predictor, X: Any) -> int | No
     return None
 
 
-def differ(stored: NDArray[Any], new: NDArray[Any]) -> Mask:
+def differ(stored: NDArray[Any], new: NDArray[Any], tolerance: float = 0.0) -> Mask:
     """Mark the numbers that differ by more than rounding, at their typical size."""
     finite = np.abs(stored[np.isfinite(stored)])
     scale = np.median(finite) if finite.size else 0.0
-    agree: Mask = np.isclose(stored, new, TOLERANCE, TOLERANCE * scale, equal_nan=True)
+    tolerance += RELATIVE_TOLERANCE * scale
+    agree: Mask = np.isclose(stored, new, RELATIVE_TOLERANCE, tolerance, equal_nan=True)
     return ~agree
 
 
@@ -101,7 +122,7 @@ def _agrees_with_itself(fit: Fit, y: NDArray[Any]) -> bool:
     )
 
 
-def _has_same_losses(fit: Fit, scored: RowLosses) -> bool:
+def _has_same_losses(fit: Fit, scored: RowLosses, tolerance: float) -> bool:
     """Compare the losses that the fit stored: the sample's and the last picks'."""
     last = fit.history[-1]
     rows = np.array([*fit.sample_rows, *last.picks], dtype=np.intp)
@@ -109,20 +130,30 @@ def _has_same_losses(fit: Fit, scored: RowLosses) -> bool:
     now = scored.among(np.searchsorted(fit.certifying, rows))
     # For a last pick that passes, the fit may have stored no true loss.
     is_known = now.fails | (np.arange(len(rows)) < len(fit.sample_rows))
-    return not differ(stored[is_known], round_up(now.losses)[is_known]).any()
+    return not differ(stored[is_known], round_up(now.losses)[is_known], tolerance).any()
 
 
-def _has_same_failures(fit: Fit, fails: Mask, y: NDArray[Any]) -> bool:
-    """Allow for one row on the boundary, which another machine may round across."""
-    rows, loss = fit.certifying, fit.predictor.loss
+def _has_same_failures(
+    fit: Fit, scored: RowLosses, y: NDArray[Any], tolerance: float
+) -> bool:
+    """Compare the rows that fail with the counts that the fit stored.
+
+    Rounding may move a row near the threshold across it. On another machine, it may
+    also change the prediction for a row on the boundary, so one more is allowed.
+    """
+    rows, loss, fails = fit.certifying, fit.predictor.loss, scored.fails
+    is_near = np.zeros(len(rows), dtype=bool)
+    if fit.threshold is not None:
+        is_near = np.isclose(scored.losses, fit.threshold, rtol=0, atol=tolerance)
     unpicked = loss.ranked(y[rows]) & ~np.isin(rows, fit.picks)
-    if fit.certificate.risk_bound < 1 and fails[unpicked].sum() > 1:
+    if fit.certificate.risk_bound < 1 and (fails & unpicked & ~is_near).sum() > 1:
         return False
     if loss.finds_threshold:  # The history counts every row as failing.
         return True
     *earlier, last = fit.history
-    scored_last = ~np.isin(rows, [row for entry in earlier for row in entry.picks])
-    return bool(abs(fails[scored_last].sum() - last.n_failing) <= 1)
+    in_last = ~np.isin(rows, [row for entry in earlier for row in entry.picks])
+    change = abs(fails[in_last].sum() - last.n_failing)
+    return bool(change <= 1 + is_near[in_last].sum())
 
 
 def _outputs(predictor: Predictor, method: str, X: Any, fill: Any) -> NDArray[Any]:

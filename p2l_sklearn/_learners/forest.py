@@ -6,6 +6,7 @@ Every cold refit of a forest makes new mistakes, and each of them counts as a pi
 import math
 from copy import copy
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.utils import check_random_state
 
+from p2l_sklearn._data.rows import indexable, repeats, take
 from p2l_sklearn._data.table import TrainingList
+from p2l_sklearn._engine.ranking import Floats
 from p2l_sklearn._learners.base import Learner
 from p2l_sklearn._learners.seeding import derive
 from p2l_sklearn._losses.base import Loss
@@ -62,12 +65,52 @@ class ForestLearner(Learner):
         return True
 
 
+def follows_weights(estimator: Any) -> bool:
+    """Tell whether stand-in weights can move an estimator's probabilities.
+
+    Trees are grown until their leaves are pure, whatever the weights. So an ensemble
+    of them follows weights only through the rows that each tree is given.
+    """
+    if not hasattr(estimator, "bootstrap"):
+        return True
+    return bool(estimator.bootstrap) and (
+        ForestLearner.suits(estimator) or _draws_by_weight()
+    )
+
+
 def _grow(forest: Any, data: TrainingList) -> Any:
     """Fit so that a row's chance of being in a tree follows its stand-in weight.
 
     A leaf is pure however often a row was drawn, so only its presence counts.
     """
-    if data.weights is None or not forest.bootstrap or forest.max_samples:
+    if data.weights is None or not forest.bootstrap:
         return data.fit(forest)
-    chances = np.minimum((1 - 1 / math.e) * data.weights / data.weights.mean(), 0.95)
-    return replace(data, weights=-np.log1p(-chances)).fit(forest)
+    weights = data.weights
+    if not forest.max_samples:
+        chances = np.minimum((1 - 1 / math.e) * weights / weights.mean(), 0.95)
+        weights = -np.log1p(-chances)
+    if _draws_by_weight():
+        return replace(data, weights=weights).fit(forest)
+    return _grow_on_repeated_rows(forest, data, weights)
+
+
+def _grow_on_repeated_rows(forest: Any, data: TrainingList, weights: Floats) -> Any:
+    """Make a uniform bootstrap draw each row in proportion to its weight."""
+    rows, given = repeats(weights / weights.min()), forest.max_samples
+    params = {
+        name: take(indexable(value), rows)
+        for name, value in data.params.items()
+        if value is not None
+    }
+    # A share of the rows is a share of their weight, and the repeats are that weight.
+    forest.max_samples = given or len(data)
+    TrainingList(take(data.X, rows), data.y[rows], params).fit(forest)
+    return forest.set_params(max_samples=given)
+
+
+@cache
+def _draws_by_weight() -> bool:
+    """Tell whether the bootstrap follows weights, as only newer scikit-learn's does."""
+    forest = ensemble.RandomForestRegressor(1, random_state=0)
+    forest.fit(np.zeros((20, 1)), np.zeros(20), sample_weight=np.arange(20) == 0)
+    return not forest.estimators_samples_[0].any()

@@ -42,4 +42,7 @@ def global_seeds(seed: int) -> Iterator[None]:
             for generator in generators:
                 restore.callback(generator.set_state, generator.get_state())
                 generator.manual_seed(seed)
+            if torch.backends.mps.is_available():  # Apple's GPU.
+                restore.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
+                torch.mps.manual_seed(seed)
         yield

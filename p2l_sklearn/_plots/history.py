@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from p2l_sklearn._engine.loop import Round
+from p2l_sklearn._fitted.result import P2LResult
 from p2l_sklearn._fitted.unwrap import unwrap
 from p2l_sklearn._plots.base import Display
 
@@ -36,6 +37,9 @@ class HistoryDisplay(Display):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
         """Plot the history of anything that :func:`get_certificate` takes."""
+        if isinstance(estimator, P2LResult):
+            has_target = estimator.certificate.target_risk is not None
+            return cls(estimator.history, show_failing=not has_target).plot(ax=ax)
         fit = unwrap(estimator).fit
         # While a regressor seeks its threshold, there is no failing to count.
         has_threshold = not fit.predictor.loss.finds_threshold

@@ -13,7 +13,7 @@ from sklearn.model_selection import ParameterGrid
 from p2l_sklearn._data.batches import map_rows
 from p2l_sklearn._data.rows import take
 from p2l_sklearn._engine.ranking import Positions
-from p2l_sklearn._errors import CertificateWarning
+from p2l_sklearn._errors import CertificateWarning, is_out_of_memory
 from p2l_sklearn._fitted.predictor import Predictor
 from p2l_sklearn._fitted.state import Fit, P2LEstimator, fit_of
 from p2l_sklearn._learners.seeding import draw_seed
@@ -65,9 +65,9 @@ def try_candidate(
             key = rank(fit_of(model), data.X, np.asarray(data.y))
     except Abandoned:
         return Trial("abandoned", time.perf_counter() - start)
-    except MemoryError:
-        raise
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         return Trial("raised", time.perf_counter() - start, error=error)
     held = (*(item[0] for item in own_warnings), *map(CertificateWarning, concerns))
     return Trial("fitted", time.perf_counter() - start, model, key, warnings=held)

@@ -108,11 +108,8 @@ class P2LSearch(ChargedSearch):
         for name in sorted({name for point in points for name in point}):
             results[f"param_{name}"] = [point.get(name) for point in points]
         data = FitArguments(indexable(X), y, groups, seen, fit_params)
-        try:
-            index, winner, errors = self._run(candidates, data, results)
-        except KeyboardInterrupt:
-            forget_fit(self)
-            raise
+        forget_fit(self)  # If no candidate can be fitted, no certificate may remain.
+        index, winner, errors = self._run(candidates, data, results)
         if winner is None or winner.model is None:
             errors[0].add_note(
                 f"All {len(points)} candidates raised. This is the first."

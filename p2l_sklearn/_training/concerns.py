@@ -3,6 +3,7 @@
 import math
 
 from p2l_sklearn._engine.loop import Round
+from p2l_sklearn._learners.forest import follows_weights
 from p2l_sklearn._learners.refitter import Refitter
 from p2l_sklearn._models.pipelines import final_estimator
 from p2l_sklearn._record.bounds import rows_needed, share_of
@@ -14,6 +15,10 @@ from p2l_sklearn._training.solve import Solution
 from p2l_sklearn._training.trainee import EstimatorTrainee
 
 _VACUOUS = 0.9  # A bound this high says next to nothing.
+_ENCODER_ADVICE = (
+    "predict will raise on such rows too. For unknown categories, give the encoder "
+    "handle_unknown='ignore'."
+)
 _BIASING_SHARE = 0.01  # Of picks among the training rows.
 
 
@@ -22,7 +27,7 @@ def concerns(problem: Problem, solution: Solution[EstimatorTrainee]) -> list[str
     trainee, history = solution.trainee, solution.outcome.history
     messages = [
         _refit_errors(trainee.refitter),
-        _scoring_errors(trainee.evaluator.first_error, history),
+        raising_rows(trainee.evaluator.first_error, history, _ENCODER_ADVICE),
         _forgotten_start(problem, trainee.refitter, history),
         _shortfall(problem, history, solution.certificate),
     ]
@@ -32,10 +37,13 @@ def concerns(problem: Problem, solution: Solution[EstimatorTrainee]) -> list[str
 def bias_warning(problem: Problem, trainee: EstimatorTrainee) -> str:
     """Return what ``predict_proba`` should say the first time, if anything."""
     n_pretraining = len(problem.split.pretraining)
-    share = 1 - n_pretraining / max(1, len(trainee.trained_on))
-    # Without a bootstrap, trees are grown until they are pure, whatever the weights.
-    heeds_weights = getattr(final_estimator(problem.templates.first), "bootstrap", True)
-    is_weighted = problem.reweights and heeds_weights and n_pretraining > 0
+    n_trained = len(trainee.trained_on)
+    share = (n_trained - n_pretraining) / max(1, n_trained)
+    is_weighted = (
+        problem.reweights
+        and n_pretraining > 0
+        and follows_weights(final_estimator(problem.templates.first))
+    )
     if is_weighted or share < _BIASING_SHARE:
         return ""
     return (
@@ -58,15 +66,15 @@ def raising_fits(errors: list[Exception], fits: str, result: str) -> str:
     )
 
 
-def _scoring_errors(error: Exception | None, history: list[Round]) -> str | None:
+def raising_rows(error: Exception | None, history: list[Round], advice: str) -> str:
+    """Say that rows were picked because scoring them raised, if any were."""
     count = sum(entry.losses.count(math.inf) for entry in history)
     if error is None or not count:
-        return None
+        return ""
     return (
         f"Some rows raised when scored, and up to {count} were picked for it. The "
-        "certificate holds, but is looser, and predict will raise on such rows. For "
-        "unknown categories, give the encoder handle_unknown='ignore'. The first "
-        f"error was {type(error).__name__}: {error}"
+        f"certificate holds, but is looser. {advice} The first error was "
+        f"{type(error).__name__}: {error}"
     )
 
 

@@ -11,6 +11,7 @@ from p2l_sklearn._data.rows import has_columns, plain_label
 from p2l_sklearn._engine.choice import as_data
 from p2l_sklearn._fitted.state import Choices, Fit, P2LEstimator, forget_fit, keep_fit
 from p2l_sklearn._training.concerns import bias_warning, concerns
+from p2l_sklearn._training.cut_off_concern import useless_cut_off
 from p2l_sklearn._training.held_warnings import each_warning_once
 from p2l_sklearn._training.problem import Problem, make_problem, make_request
 from p2l_sklearn._training.progress import showing_picks
@@ -55,7 +56,8 @@ def fit_estimator(
         if has_columns(X):
             validate_data(estimator, X, skip_check_array=True)
         keep_fit(estimator, fit)
-    return concerns(problem, solution)
+        messages = [*concerns(problem, solution), useless_cut_off(problem, fit)]
+    return list(filter(None, messages))
 
 
 def _record(problem: Problem, solution: Solution[EstimatorTrainee]) -> Fit:

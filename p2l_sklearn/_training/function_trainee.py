@@ -34,6 +34,7 @@ class FunctionTrainee:
         self._fit, self._loss, self._threshold = fit, loss, threshold
         self._data, self._split = data, split
         self._first_seed, self._seed = seed, derive(seed, 2, 0)
+        self.n_fit_calls = 0
         self.fit_errors: list[Exception] = []
         self.first_loss_error: Exception | None = None
         self.model = deepcopy(initial)
@@ -75,6 +76,7 @@ class FunctionTrainee:
             return rounding_allowance(self._losses, picks[-4:], loss, Precision())
 
     def _decide(self, rows: Positions) -> None:
+        self.n_fit_calls += 1
         # Seeded by the list's length, so that no draw depends on the rows scored.
         self._seed = derive(self._first_seed, 2, len(rows))
         with global_seeds(self._seed), passing_on_interrupts():

@@ -26,6 +26,7 @@ from p2l_sklearn._validation.fit_params import FitArguments, check_fit_params, r
 from p2l_sklearn._validation.groups import check_seen, check_units
 from p2l_sklearn._validation.inputs import make_table
 from p2l_sklearn._validation.parameters import Parameters, check_parameters
+from p2l_sklearn._validation.trained_parts import trained_part_caveats
 
 DEFAULT_TARGET = 0.1
 # A fitted model stores the tuning that it used, so this can change between releases.
@@ -85,6 +86,9 @@ def make_problem(
     first = make_template(base, derive(seed, 1))
     reweights = choice.choose_reweighting(first, parameters.reweight, task)
     changes = parameters.refit_params or {}
+    refit = make_template(base, derive(seed, 1), changes) if changes else first
+    scale = _scale_template(parameters.scale_estimator, split, seed)
+    caveats += trained_part_caveats([first, refit, scale], table.params)
     n_classes = len(task.classes(table.y[split.pretraining]))
     needs = choice.Needs(
         parameters.warm_start, changes, table, loss, reweights, n_classes
@@ -98,11 +102,11 @@ def make_problem(
         loss=loss,
         templates=Templates(
             first=first,
-            refit=make_template(base, derive(seed, 1), changes) if changes else first,
+            refit=refit,
             initial=_unfrozen(parameters.initial_estimator),
             learner=choice.choose_learner(first, needs, tuning["learners"]),
         ),
-        scale_template=_scale_template(parameters.scale_estimator, split, seed),
+        scale_template=scale,
         reweights=reweights,
         seed=seed,
         tuning=tuning,

@@ -82,7 +82,7 @@ class Scripted:
 
 
 def picks(trainee, R, rows=None, goal=None, max_rounds=None):
-    rows = np.arange(len(trainee.losses)) if rows is None else np.array(rows)
+    rows = np.arange(len(trainee.own)) if rows is None else np.array(rows)
     schedule = Steady(count=R, max_rounds=max_rounds)
     outcome = run(trainee, rows, goal or CountFailures("two-sided"), schedule)
     return [entry.picks for entry in outcome.history]
@@ -105,7 +105,7 @@ def test_rows_that_still_fail_count_when_max_rounds_is_spent():
     assert picks(Scripted([1, 4, -1, 3, 2]), 1, max_rounds=1) == [(1,), (3, 4, 0)]
 
 
-def test_the_last_pass_only_adds_rows_and_starts_no_refit():
+def test_the_last_round_only_adds_rows_and_starts_no_refit():
     trainee = Scripted([-1, 1, 2, 3, -1], fast=[1, -1, -1, -1, -1])
     assert picks(trainee, 2) == [(0, 3, 2, 1)]
 

@@ -87,7 +87,6 @@ def test_a_search_inside_the_estimator_costs_nothing():
         "passthrough",
         Normalizer(),
         FunctionTransformer(np.tanh),
-        FrozenEstimator(StandardScaler().fit(blobs(seed=1)[0])),
         make_column_transformer((Normalizer(), [0, 1]), remainder="passthrough"),
         make_union(Normalizer(), make_pipeline(FunctionTransformer())),
     ],
@@ -95,6 +94,14 @@ def test_a_search_inside_the_estimator_costs_nothing():
 def test_safe_steps_ahead(step):
     pipeline = Pipeline([("ahead", step), ("model", wrapper())]).fit(X, y)
     assert get_certificate(pipeline) == pipeline[-1].certificate_
+
+
+def test_a_frozen_step_ahead_gives_a_caveat():
+    frozen = FrozenEstimator(StandardScaler().fit(blobs(seed=1)[0]))
+    pipeline = make_pipeline(make_union(frozen), wrapper()).fit(X, y)
+    certificate = get_certificate(pipeline)
+    assert certificate.risk_bound == pipeline[-1].risk_bound_
+    assert "StandardScaler was trained before this fit" in str(certificate)
 
 
 @pytest.mark.parametrize(

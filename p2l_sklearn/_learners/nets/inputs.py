@@ -40,10 +40,10 @@ class NetInput:
 
     def __call__(self, X: Any) -> Any:
         """Return an array, a sparse matrix, or a dict of them."""
-        if isinstance(X, Mapping):
-            return {name: self(column) for name, column in X.items()}
         if sparse.issparse(X):
             return sparse.csr_matrix(X, dtype=self.dtype)
+        if isinstance(X, Mapping):
+            return {name: self(column) for name, column in X.items()}
         if self.has_own_loading and not _holds_numbers(X):
             return X  # File names or ragged sequences, for the net's own code to read.
         if hasattr(X, "columns") and (

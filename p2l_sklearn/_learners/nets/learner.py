@@ -9,6 +9,7 @@ from skorch.callbacks import Initializer, InputShapeSetter
 from p2l_sklearn._data.growing import ConvertedRows
 from p2l_sklearn._data.rows import take
 from p2l_sklearn._data.table import TrainingList
+from p2l_sklearn._errors import is_out_of_memory
 from p2l_sklearn._learners.base import Learner
 from p2l_sklearn._learners.nets.inputs import NetInput
 from p2l_sklearn._learners.nets.targets import targets_for
@@ -38,7 +39,10 @@ class NetLearner(Learner):
         self._connect(NetInput(net))
         try:
             self._fit_module_to_inputs(net, data)
-        except (RuntimeError, IndexError):  # It may take masks or indices as they are.
+        except (RuntimeError, IndexError) as error:
+            if is_out_of_memory(error):
+                raise
+            # The module may take masks or indices, which must not become floats.
             self._connect(NetInput(net, keeps_integers=True))
             self._fit_module_to_inputs(net, data)
         X = self._arrays.of(data.X, len(data))

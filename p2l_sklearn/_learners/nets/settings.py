@@ -40,7 +40,8 @@ def ready_for_loop(net: Any) -> None:
     net.train_split = validate_on_training_rows if validates else None
     net.callbacks = [*callbacks, *isolate(net, callbacks), PassOnInterrupt()]
     net.verbose = 0
-    if str(net.device).startswith("cuda"):
+    is_gpu_index = isinstance(net.device, int) and torch.cuda.is_available()
+    if is_gpu_index or str(net.device).startswith("cuda"):
         # Its generators must exist before they can be seeded.
         torch.cuda.init()  # type: ignore[no-untyped-call]
 

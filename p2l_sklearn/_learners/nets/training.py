@@ -18,6 +18,7 @@ _STOCK_NETS = (
     skorch.NeuralNetClassifier,
     skorch.NeuralNetRegressor,
 )
+_DEFAULT_BATCH_SIZE = 128  # skorch's own.
 
 
 class Slices:
@@ -81,12 +82,18 @@ def _train_through_skorch(
 
 
 def quick_outputs(net: Any, X: Any) -> Any:
-    """Return ``predict_proba``, a regressor's outputs too, in large batches."""
+    """Return ``predict_proba``, a regressor's outputs too.
+
+    Batches are enlarged, unless the user has set their size, perhaps to fit a device.
+    """
     if not (isinstance(X, np.ndarray) and _can_slice(net, "iterator_valid")):
         return net.predict_proba(X)
 
     def loader(dataset: Any, batch_size: int, **_: Any) -> Slices:
-        return Slices(dataset, max(batch_size, min(4096, 2**20 // X[0].size)))
+        is_set = "batch_size" in net.get_params_for("iterator_valid")
+        if not is_set and batch_size == _DEFAULT_BATCH_SIZE:
+            batch_size = max(batch_size, min(4096, 2**20 // X[0].size))
+        return Slices(dataset, batch_size)
 
     net.iterator_valid = loader
     try:
@@ -141,7 +148,7 @@ def _train_plain(net: Any, X: Any, y: Any, weights: Floats | None) -> None:
     if weights is not None:
         arrays.append((weights / weights.mean()).astype("float32"))
         net.criterion_.reduction = "none"
-    tensors = (torch.as_tensor(array, device=net.device) for array in arrays)
+    tensors = map(torch.as_tensor, arrays)
     loader = Slices(torch.utils.data.TensorDataset(*tensors), **settings)
     net.module_.train()
     # The binary net reshapes its output. The others' infer only moves X to the device.
@@ -157,6 +164,7 @@ def _train_plain(net: Any, X: Any, y: Any, weights: Floats | None) -> None:
 
     for _ in range(net.max_epochs):
         for batch in loader:
-            net.optimizer_.step(partial(gradients, *batch))
+            on_device = [tensor.to(net.device) for tensor in batch]
+            net.optimizer_.step(partial(gradients, *on_device))
     if weights is not None:
         net.criterion_.reduction = "mean"
