@@ -1,5 +1,7 @@
 """Risk bounds from a count of rows.
 
+Each bound ε is the root of an equation: Ψ(ε) = 1 for the compression bounds, which
+docs/theory.md gives under "The three tables", and a binomial tail for a test set.
 SciPy finds each root in floats, from the closed form
 
     Σ_{m=k}^{M} C(m,k) ε^(k+1) (1-ε)^(m-k) = P(Binomial(M+1, ε) > k),
@@ -130,7 +132,7 @@ def rows_needed(target: float, delta: float) -> int:
 
 
 def share_of(delta: float, n_candidates: int) -> float:
-    """Return one candidate's share of delta, rounded down."""
+    """Split delta evenly among the candidates of a search, rounding down."""
     return delta if n_candidates == 1 else math.nextafter(delta / n_candidates, 0.0)
 
 

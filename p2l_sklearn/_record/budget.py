@@ -1,25 +1,33 @@
 """The level at which the hold-out bound holds after a fixed budget of picks.
 
-After exactly B picks the model is final, and the mass explored is
-s ~ Beta(B, n - B + 1). The other rows are a hold-out set for the rest. The worst
-learner knows s, and puts its risk just above whichever entry of the table it is most
-likely to get away with.
+The model is final after B picks, and the other certifying rows act as its test set.
+But the picks tell the learner a little about the sample, so the hold-out bound must
+be read at a level below delta. This module finds that level from two upper bounds on
+the chance of a false certificate. docs/theory.md proves both, under "A fixed budget".
 
 A stored certificate is checked by recomputing its bound, so the constants here are
 part of the certificate's format.
 """
 
+import math
 from bisect import bisect_left
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaincc, betainccinv
+from scipy.special import betainc, betaincinv, ndtr, ndtri
 
-_SLICES = 96
-_ANGLES = 40
-_STEPS_PER_HALVING = 32
-_STEPS = 128  # The lowest level tried is delta / 16.
+Floats = NDArray[np.float64]
+
+_STEPS_PER_HALVING = 64
+_STEPS = 6 * _STEPS_PER_HALVING  # The closed form accepts delta / 64 for any delta.
+_MARGIN = 1e-4  # The share of delta that is kept back for rounding errors.
+_EXACT_SIZES = 48
+_SLICES = 160
+# With a larger budget the closed form is as good. With more rows, or a smaller delta,
+# rounding errors in the sliced sum could outgrow the margin.
+_LARGEST_BUDGET, _MOST_ROWS, _SMALLEST_DELTA = 500, 10**9, 1e-100
 
 
 @lru_cache(maxsize=256)
@@ -31,53 +39,66 @@ def budget_level(budget: int, n: int, delta: float) -> float:
     def level(step: int) -> float:  # A fixed grid gives the same level on any machine.
         return float(delta * 2 ** (-step / _STEPS_PER_HALVING))
 
-    def is_safe(step: int) -> bool:
-        return budget_failure(budget, n, level(step)) <= delta
+    def first_safe(failure: Callable[[float], float], known_safe: int) -> int:
+        # Bisection ends on a step that it has found safe, or else on ``known_safe``.
+        allowed = delta * (1 - _MARGIN)
+        steps = range(known_safe)
+        return bisect_left(steps, True, key=lambda s: failure(level(s)) <= allowed)
 
-    # Bisection ends on a step that it has found safe, or past the last one. There
-    # the union bound over all sizes serves.
-    step = bisect_left(range(_STEPS), True, key=is_safe)
-    return level(step) if step < _STEPS else delta / n
+    step = first_safe(closed_form_failure, _STEPS)
+    if budget <= _LARGEST_BUDGET and n <= _MOST_ROWS and delta >= _SMALLEST_DELTA:
+        step = first_safe(partial(sliced_failure, budget, n), step)
+    return level(step)
 
 
-def budget_failure(budget: int, n: int, level: float) -> float:
-    """Bound from above how often the worst learner beats the table at this level."""
-    sizes = _sizes(budget, n)
-    table = betainccinv(sizes + 1, n - sizes, level)
+def closed_form_failure(level: float) -> float:
+    """Bound the chance of a false certificate at this level, for any budget and n."""
+    z = -float(ndtri(level))
+    return level + math.exp(-z * z / 2) / 4 if z > 0 else level * (2 - level)
+
+
+def sliced_failure(budget: int, n: int, level: float) -> float:
+    """Bound the same chance more tightly, by summing over the explored mass s."""
     # Once s is past the table's first entry, the worst learner always wins. Before
     # that its chance grows with s, so each slice of s is charged at its upper end.
-    beyond = betaincc(budget, n - budget + 1, table[0])
+    first_entry = betaincinv(n - budget, budget + 1, level)
+    beyond = betainc(n - budget + 1, budget, first_entry)
     tails = np.geomspace(1, max(beyond, level * 1e-3), _SLICES + 1)
-    explored = betainccinv(budget, n - budget + 1, tails[1:])[:, None]
-    outside = np.clip((table - explored) / (1 - explored), 0, 1)
-    chances = betaincc(sizes - budget + 1, n - sizes, outside)
-    return float(-np.diff(tails) @ _peaks(chances, sizes) + tails[-1])
+    return float(
+        -np.diff(tails) @ worst_chances(budget, n, level, tails[1:]) + tails[-1]
+    )
 
 
-def _sizes(budget: int, n: int) -> NDArray[np.int64]:
-    """Return the values of k to try: all of them, or a grid that suits any n.
+def worst_chances(budget: int, n: int, level: float, tails: Floats) -> Floats:
+    """Bound the chance of a false certificate given s, whichever size is aimed at.
 
-    The chance of beating entry k is a smooth function of the correlation between s
-    and U_(k+1), so the grid is even in the angle whose cosine that is.
+    Each s is given as the chance of a larger one, and ``tails`` must fall. Masses and
+    entries of the table are held as one minus their value, which keeps their digits.
     """
-    if n - budget <= 2 * _ANGLES:
-        return np.arange(budget, n)
-    squares = np.cos(np.linspace(0, np.pi / 2, _ANGLES)) ** 2
-    sizes = budget * (n / (budget + squares * (n - budget)))
-    return np.unique(np.clip(np.round(sizes), budget, n - 1).astype(np.int64))
+    unexplored = betaincinv(n - budget + 1, budget, tails)
+    cut = budget + _EXACT_SIZES
+    sizes = np.arange(budget, min(cut, n))[:, None]
+    entries = betaincinv(n - sizes, sizes + 1, level)
+    chances = _chances(budget, n, sizes, entries, unexplored).max(axis=0)
+    if cut < n:
+        # No size has a chance above the ceiling, and from ``cut`` on none rises with s
+        # faster than that of ``cut``. So ``cut`` stands for them all, with the largest
+        # entry at which it has reached the ceiling for this s or a smaller one.
+        shares = betaincinv(n - cut, cut - budget + 1, _ceiling(level, tails))
+        entries = np.minimum.accumulate(unexplored * shares)
+        chances = np.maximum(chances, _chances(budget, n, cut, entries, unexplored))
+    return np.asarray(chances)
 
 
-def _peaks(
-    chances: NDArray[np.float64], sizes: NDArray[np.int64]
-) -> NDArray[np.float64]:
-    """Return each row's maximum, with room for a peak between two sizes.
+def _chances(
+    budget: int, n: int, k: int | NDArray[np.int_], entry: Floats, unexplored: Floats
+) -> Floats:
+    """Return the chance of at most k picks, for a model whose risk is k's entry."""
+    return np.asarray(betainc(n - k, k - budget + 1, np.minimum(entry / unexplored, 1)))
 
-    The room is the larger drop to a neighbour: four times what a parabola needs.
-    """
-    rows, best = np.arange(len(chances)), chances.argmax(axis=1)
-    left, right = np.maximum(best - 1, 0), np.minimum(best + 1, len(sizes) - 1)
-    top = chances[rows, best]
-    drop = top - np.minimum(chances[rows, left], chances[rows, right])
-    has_gap = sizes[right] - sizes[left] > right - left
-    peaks: NDArray[np.float64] = np.minimum(top + drop * has_gap, 1)
-    return peaks
+
+def _ceiling(level: float, tails: Floats) -> Floats:
+    """Bound the chance of every size at once, as the closed form does."""
+    z, xi = -ndtri(level), -ndtri(tails)
+    below = ndtr(-np.sqrt(z**2 - np.clip(xi, 0, z) ** 2)) if z > 0 else level
+    return np.where(xi < z, below, 1.0)

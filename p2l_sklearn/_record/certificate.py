@@ -1,4 +1,4 @@
-"""The certificate: a frozen record, joined to its figures, words and formats."""
+"""The public ``Certificate``. Its checks, bounds, text and JSON each have a module."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,7 +25,11 @@ class Certificate(Record):
     delta : float
         The bounds hold together with confidence ``1 - delta``.
     compression_size : int
-        k, the number of picks.
+        k, the number of picks: the certifying rows that the bound counts.
+    n_trained : int or None
+        How many of the picks the model was trained on. The others merely failed,
+        or with a target, are those that the final model ranks worst. None where
+        that was not recorded. A value above ``compression_size`` is cut to it.
     n_samples : int
         n, the number of certifying rows: of groups with ``groups``, and of that
         class's rows with ``target_class``.
@@ -53,6 +57,10 @@ class Certificate(Record):
         None where it is infinite.
     pick_budget : int or None
         B, the number of picks that were set aside for refits in advance.
+    budget_table : {"budget", "grid-budget"}
+        How the budget bound's level is computed. Fits use ``"budget"``.
+        ``"grid-budget"`` marks a budget bound that release 0.2.0 stored, which
+        keeps the figure that it had.
     target_class : label or None
         The class whose rows ``risk_bound`` is about.
     unit : {"row", "group"}
@@ -81,6 +89,12 @@ class Certificate(Record):
         vars(self).update(caveats=tuple(self.caveats))
         consistency.check(self)
         vars(self).update(figures(self))
+        # So that ``replace`` can read the table at a smaller compression size.
+        if self.n_trained is not None and self.n_trained > self.compression_size:
+            vars(self).update(n_trained=self.compression_size)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(formats.with_budget_table(state))
 
     def __str__(self) -> str:
         return wording.as_text(self)

@@ -1,10 +1,15 @@
-"""Refusing a record whose facts no fit can give."""
+"""Checks that refuse a certificate whose fields no fit could have produced."""
 
 import math
 
 from p2l_sklearn._record.bounds import share_of, target_size
-from p2l_sklearn._record.record import REGIONS, STOP_REASONS, Record
-from p2l_sklearn._record.tables import TABLES
+from p2l_sklearn._record.record import (
+    BOUNDS,
+    BUDGET_TABLES,
+    REGIONS,
+    STOP_REASONS,
+    Record,
+)
 
 
 def require(condition: bool, rule: str) -> None:
@@ -15,7 +20,7 @@ def require(condition: bool, rule: str) -> None:
 
 def check(record: Record) -> None:
     """Raise an error that names the first rule that the record breaks."""
-    n, reach = record.n_samples, record.region_threshold or 0
+    n, threshold = record.n_samples, record.region_threshold or 0
     has_target = record.target_risk is not None
     require(0 < record.delta < 1, "delta must lie between 0 and 1")
     require(n >= 1, "n_samples must be 1 or more")
@@ -25,13 +30,14 @@ def check(record: Record) -> None:
         "compression_size must lie between 0 and n_samples",
     )
     require((record.forecast or 0) >= 0, "forecast can't be negative")
-    require(record.bound in TABLES, "bound is unknown")
+    require(record.bound in BOUNDS, "bound is unknown")
+    require(record.budget_table in BUDGET_TABLES, "budget_table is unknown")
     require(record.stop_reason in STOP_REASONS, "stop_reason is unknown")
     require(record.region in (None, *REGIONS), "region is unknown")
-    require(math.isfinite(reach), "region_threshold must be finite")
+    require(math.isfinite(threshold), "region_threshold must be finite")
     require(
-        record.region != "interval" or reach >= 0,
-        "an interval's width can't be negative",
+        record.region != "interval" or threshold >= 0,
+        "an interval's half-width can't be negative",
     )
     require(
         (record.bound == "binomial") == has_target,
@@ -52,6 +58,8 @@ def check(record: Record) -> None:
         "pick_budget must lie between 0 and compression_size, and below n_samples",
     )
     require(has_target or record.target_class is None, "target_class needs a target")
+    if record.n_trained is not None:
+        _check_trained(record, record.n_trained)
     if record.target_risk is not None:
         _check_size(record, record.target_risk)
     else:
@@ -61,9 +69,25 @@ def check(record: Record) -> None:
         )
 
 
+def _check_trained(record: Record, n_trained: int) -> None:
+    require(
+        0 <= n_trained <= record.n_samples, "n_trained must lie between 0 and n_samples"
+    )
+    require(
+        record.pick_budget is None or n_trained <= record.pick_budget,
+        "n_trained can't exceed pick_budget",
+    )
+    require(
+        record.target_risk is None or n_trained < max(record.compression_size, 1),
+        "n_trained must be below compression_size with a target_risk, whose last "
+        "pick is never trained on",
+    )
+
+
 def _check_size(record: Record, target: float) -> None:
     require(0 < target < 1, "target_risk must lie between 0 and 1")
-    # A search may have fixed K at any level from delta / G up to delta.
+    # The target fixes the number of picks, given the confidence. A candidate in a
+    # search may have been fitted at any level from delta / n_candidates up to delta.
     least, most = (
         target_size(target, record.n_samples, share_of(record.delta, candidates))
         for candidates in (record.n_candidates, 1)

@@ -9,7 +9,7 @@ _mp = mpmath.MPContext()
 _mp.dps = 60
 
 _NEGLIGIBLE = _mp.mpf("1e-35")
-# A comparison must win by more than a sum's truncation error.
+# The sums drop negligible terms, so one side must exceed the other by this factor.
 _CLEARLY = 1 + _mp.mpf("1e-25")
 
 

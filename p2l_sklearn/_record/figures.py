@@ -1,4 +1,4 @@
-"""From a record's facts to its bounds."""
+"""Computing a certificate's bounds from its counts and settings."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ def figures(record: Record) -> dict[str, Any]:
     if bound == "focused" and (why := focused.obstacle(record.forecast, delta)):
         bound, note = "one-sided", f"The one-sided bound is used: {why}."
     figure = _entry(record, bound, delta)
+    # A region with no finite threshold is given no bound.
     covered = 1.0 if record.region_threshold is None else figure
     return {
         "bound": bound,
@@ -27,9 +28,11 @@ def figures(record: Record) -> dict[str, Any]:
 def _entry(record: Record, table: str, delta: float) -> float:
     k = record.compression_size
     if record.target_risk is not None:
-        # K is the size fixed in advance, never the number of failures that turned up.
+        # The guarantee needs the number of picks that the target fixed in advance.
+        # The number of failures that turned up would give a false bound.
         if k == 0:
             return 1.0
         k -= 1
     setting = record.forecast if table == "focused" else record.pick_budget
+    table = record.budget_table if table == "budget" else table
     return TABLES[table](k, record.n_samples, delta, setting)

@@ -1,7 +1,8 @@
-"""The focused table: most of delta is spent on sizes near a forecast.
+"""The focused bound, which is tightest where the number of picks is near a forecast.
 
-The table is the smaller of two: the one-sided bound at a part of delta, and a
-window of binomial bounds that is calibrated to fail with the rest of delta.
+A table gives a risk bound for each possible number of picks, or size. This one is the
+smaller of two: the one-sided bound at a small part of delta, and binomial bounds for
+a window of sizes around the forecast, calibrated to fail with the rest of delta.
 
 A stored certificate is checked by recomputing its bound, so the constants here
 are part of the certificate's format.
@@ -21,7 +22,7 @@ from p2l_sklearn._record.bounds import risk_bound
 Floats = NDArray[np.float64]
 
 _ELSEWHERE = 1 / 32  # The part of delta that is spread over all sizes.
-_REACH = 3.5  # The window's half-width, in units of √(2 forecast + 1).
+_HALF_WIDTH = 3.5  # Of the window, in units of √(2 forecast + 1).
 _SPREAD = 1.4  # The scale on which the levels fall off, in the same units.
 _MARGIN = 2e-7  # Covers the rounding error of window_failure.
 _SMALLEST_DELTA = 1e-5
@@ -79,14 +80,14 @@ def window_failure(window: Floats, first: int, n: int) -> float:
 def _calibrated_window(n: int, delta: float, forecast: int) -> tuple[int, Floats]:
     centre = min(forecast, n - 1)
     unit = math.sqrt(2 * centre + 1)
-    reach = math.ceil(_REACH * unit)
-    sizes = np.arange(max(centre - reach, 0), min(centre + reach + 1, n))
+    half_width = math.ceil(_HALF_WIDTH * unit)
+    sizes = np.arange(max(centre - half_width, 0), min(centre + half_width + 1, n))
     first = int(sizes[0])
     shape = (1 + ((sizes - centre) / (_SPREAD * unit)) ** 2 / 3) ** -2
-    budget = delta * (1 - _ELSEWHERE) - _MARGIN
+    allowed = delta * (1 - _ELSEWHERE) - _MARGIN
 
     def window(step: int) -> Floats:
-        levels = budget * 2 ** (-step / _STEPS_PER_HALVING) * shape
+        levels = allowed * 2 ** (-step / _STEPS_PER_HALVING) * shape
         bounds: Floats = betainccinv(sizes + 1, n - sizes, levels)
         # The risk that a larger size certifies holds for a smaller one too.
         return np.minimum.accumulate(bounds[::-1])[::-1]
@@ -95,6 +96,6 @@ def _calibrated_window(n: int, delta: float, forecast: int) -> tuple[int, Floats
     # passes by the union bound alone.
     steps = range(math.ceil(_STEPS_PER_HALVING * math.log2(len(sizes))) + 2)
     step = bisect_left(
-        steps, True, key=lambda s: window_failure(window(s), first, n) <= budget
+        steps, True, key=lambda s: window_failure(window(s), first, n) <= allowed
     )
     return first, window(step)

@@ -13,43 +13,54 @@ from p2l_sklearn._record.wording import rounded_up
 
 R = TypeVar("R", bound=Record)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LARGEST_COUNT = 10**9  # Checking a bound takes time in proportion to √k.
 
-_ADDED_IN_2 = {"pick_budget", "target_class", "unit", "caveats", "fingerprint"}
-# The facts that don't enter the bounds, so that recomputing those can't check them.
-_SUMMED = ("failure", "region", "region_threshold", "stop_reason", *sorted(_ADDED_IN_2))
+_ADDED_IN_2 = ("caveats", "fingerprint", "pick_budget", "target_class", "unit")
+_ADDED_IN_3 = ("budget_table", "n_trained")
+_ABSENT = {1: ("checksum", *_ADDED_IN_2, *_ADDED_IN_3), 2: _ADDED_IN_3, 3: ()}
+# Recomputing the bounds does not check these fields, so a checksum covers them, in
+# this order.
+_SUMMED_IN_2 = ("failure", "region", "region_threshold", "stop_reason", *_ADDED_IN_2)
+_SUMMED = {2: _SUMMED_IN_2, 3: (*_SUMMED_IN_2, *_ADDED_IN_3)}
 
 
 def write(record: Record) -> dict[str, Any]:
     """Return the record in the current format."""
     facts = asdict(record) | {"caveats": list(record.caveats)}
-    return {"format_version": FORMAT_VERSION, **facts, "checksum": _checksum(facts)}
+    digest = _checksum(facts, FORMAT_VERSION)
+    return {"format_version": FORMAT_VERSION, **facts, "checksum": digest}
 
 
 def read(stored: Mapping[str, Any], cls: type[R]) -> R:
     """Rebuild a record, and refuse it if it disagrees with itself."""
-    check_version(stored, (1, FORMAT_VERSION))
-    is_first = stored.get("format_version") == 1
-    types = get_type_hints(Record) | {"versions": dict, "caveats": list | tuple}
-    if is_first:
-        types = {name: types[name] for name in types.keys() - _ADDED_IN_2}
-    check_fields(stored, types if is_first else types | {"checksum": str})
+    check_version(stored, tuple(_ABSENT))
+    version = stored["format_version"]
+    types = get_type_hints(Record)
+    types |= {"versions": dict, "caveats": list | tuple, "checksum": str}
+    types = {name: types[name] for name in types if name not in _ABSENT[version]}
+    check_fields(stored, types)
     for name in ("n_samples", "n_candidates"):
         require(stored[name] <= LARGEST_COUNT, f"{name} is above the limit of 10⁹")
-    record = cls(
-        **{f.name: stored[f.name] for f in fields(cls) if f.init and f.name in types}
-    )
-    for name in ("risk_bound", "miscoverage_bound", "bound"):
-        check_agreement(name, stored[name], getattr(record, name))
-    if is_first:
+    facts = {f.name: stored[f.name] for f in fields(cls) if f.init and f.name in types}
+    record = cls(**with_budget_table(facts))
+    for name in ("risk_bound", "miscoverage_bound", "bound", "n_trained"):
+        if name in types:
+            check_agreement(name, stored[name], getattr(record, name))
+    if version == 1:
         _check_format_1(record)
     else:
         require(
-            stored["checksum"] == _checksum(stored),
-            f"one of {', '.join(_SUMMED)} was changed after the export",
+            stored["checksum"] == _checksum(stored, version),
+            f"one of {', '.join(_SUMMED[version])} was changed after the export",
         )
     return record
+
+
+def with_budget_table(facts: dict[str, Any]) -> dict[str, Any]:
+    """Complete stored fields. A budget bound that names no table is from the grid."""
+    is_budget = facts["bound"] == "budget"
+    return {"budget_table": "grid-budget"} | facts if is_budget else facts
 
 
 def check_version(stored: object, known: tuple[int, ...]) -> None:
@@ -98,19 +109,22 @@ def checksum(values: Any) -> str:
     return hashlib.sha256(json.dumps(rounded, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _checksum(facts: Mapping[str, Any]) -> str:
-    return checksum([facts[name] for name in _SUMMED])
+def _checksum(facts: Mapping[str, Any], version: int) -> str:
+    return checksum([facts[name] for name in _SUMMED[version]])
 
 
 def _check_format_1(record: Record) -> None:
-    """In format 1, the words of ``failure`` are the only other copy of a width."""
-    reach = record.region_threshold
-    if record.region != "interval" or reach is None:
+    """With no checksum, compare a half-width with the number that ends ``failure``."""
+    half_width = record.region_threshold
+    if record.region != "interval" or half_width is None:
         return
     named = record.failure.rpartition(" ")[2]
     if record.target_risk is None:
-        agrees = named == rounded_up(reach)
-    else:  # A width that meets the target is within the threshold, or is the threshold.
-        is_within = float(rounded_up(reach)) <= float(named)
-        agrees = is_within if record.last_pick_passes else reach >= float(named) * 0.999
+        agrees = named == rounded_up(half_width)
+    else:
+        # The half-width is at most the threshold if the target is met, and at least
+        # the threshold if not. ``failure`` gives that rounded up to four digits.
+        is_within = float(rounded_up(half_width)) <= float(named)
+        is_beyond = half_width >= float(named) * 0.999
+        agrees = is_within if record.last_pick_passes else is_beyond
     require(agrees, "region_threshold is not the threshold that failure names")

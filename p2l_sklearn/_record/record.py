@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 class Record:
     """The fields of :class:`Certificate`, which documents them.
 
-    A new field needs a plain default: older pickles and records read it from here.
+    A new field needs a plain default. Pickles and JSON records that lack the field
+    take that value.
     """
 
     risk_bound: float = field(init=False)
     miscoverage_bound: float | None = field(init=False)
     delta: float
     compression_size: int
+    n_trained: int | None = None
     n_samples: int
     n_candidates: int = 1
     bound: str
@@ -26,6 +28,7 @@ class Record:
     region: str | None = None
     region_threshold: float | None = None
     pick_budget: int | None = None
+    budget_table: str = field(default="budget", repr=False)
     target_class: str | int | float | bool | None = None
     unit: str = "row"
     caveats: tuple[str, ...] = ()
@@ -33,6 +36,9 @@ class Record:
     versions: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
 
+# The values of ``bound``, and of ``budget_table``. Each is a key of ``tables.TABLES``.
+BOUNDS = ("two-sided", "one-sided", "focused", "budget", "binomial")
+BUDGET_TABLES = ("budget", "grid-budget")
 STOP_REASONS = {
     "few_failures": "too few rows failed to fill a round",
     "max_rounds": "max_rounds was spent",

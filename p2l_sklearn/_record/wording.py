@@ -14,10 +14,9 @@ def rounded_up(value: float) -> str:
 
 def as_text(certificate: Record) -> str:
     """Say which claim holds, and what it rests on."""
-    basis = (
-        f"{certificate.compression_size} of {certificate.n_samples} certifying "
-        f"{certificate.unit}s picked; {certificate.bound} bound"
-    )
+    uses = _uses_of_picks(certificate)
+    counted = f"counted: {uses}" if uses else "picked"
+    basis = f"{_count(certificate)} {counted}; {certificate.bound} bound"
     if certificate.n_candidates > 1:
         basis += f"; chosen among {certificate.n_candidates} candidates"
     return " ".join([_claims(certificate), f"({basis}.)", *_caveats(certificate)])
@@ -25,9 +24,9 @@ def as_text(certificate: Record) -> str:
 
 def as_html(certificate: Record) -> str:
     """Render a small card."""
-    facts = {
-        "Picks": f"{certificate.compression_size} of {certificate.n_samples} "
-        f"certifying {certificate.unit}s",
+    count, uses = _count(certificate), _uses_of_picks(certificate)
+    facts = {"Counted": f"{count}: {uses}"} if uses else {"Picks": count}
+    facts |= {
         "Bound": certificate.bound,
         "Candidates": str(certificate.n_candidates),
         "Stopped because": STOP_REASONS[certificate.stop_reason],
@@ -52,6 +51,30 @@ def subject(certificate: Record) -> str:
         given = "" if label is None else f", if it is of class {label!r},"
         return f"a random row of a new group{given}"
     return "a new row" if label is None else f"a new row of class {label!r}"
+
+
+def _count(certificate: Record) -> str:
+    k, n = certificate.compression_size, certificate.n_samples
+    return f"{k} of {n} certifying {certificate.unit}s"
+
+
+def _uses_of_picks(certificate: Record) -> str | None:
+    """Say how many picks were trained on and why the others count, if that is known."""
+    trained, size = certificate.n_trained, certificate.compression_size
+    if trained is None:
+        return None
+    if certificate.target_risk is not None:
+        # A target fixes the number of picks, so they need not have failed.
+        others = {"ranked worst by the final model": size - trained}
+    else:
+        # A budget is spent on failing and passing rows alike, even if a refit raises.
+        unused = max((certificate.pick_budget or 0) - trained, 0)
+        others = {
+            "picked for a refit that raised": unused,
+            "merely failed": size - trained - unused,
+        }
+    parts = [f"{count} {words}" for words, count in others.items() if count]
+    return ", ".join([f"{trained} trained on", *parts])
 
 
 def _caveats(certificate: Record) -> list[str]:

@@ -1,4 +1,5 @@
 import json
+import pickle
 from dataclasses import FrozenInstanceError, replace
 
 import pytest
@@ -31,7 +32,10 @@ BAND = replace(
 )
 BUDGET = replace(PLAIN, bound="budget", pick_budget=14, stop_reason="refit_budget")
 CAUTIOUS = replace(PLAIN, unit="group", caveats=("<b> may be void",))
+TRAINED = replace(PLAIN, n_trained=30)
 ALL = [
+    TRAINED,
+    replace(BUDGET, budget_table="grid-budget"),
     BUDGET,
     CAUTIOUS,
     PLAIN,
@@ -87,6 +91,44 @@ def test_the_sentence_says_which_claim_holds():
 
 
 @pytest.mark.parametrize(
+    ("certificate", "n_trained", "words"),
+    [
+        (PLAIN, 30, "30 trained on, 16 merely failed"),
+        (PLAIN, 0, "0 trained on, 46 merely failed"),
+        (PLAIN, 46, "46 trained on"),
+        (BUDGET, 14, "14 trained on, 32 merely failed"),
+        (BUDGET, 9, "9 trained on, 5 picked for a refit that raised, 32 merely failed"),
+        (MET, 15, "15 trained on, 24 ranked worst by the final model"),
+    ],
+)
+def test_it_says_how_many_rows_were_trained_on(certificate, n_trained, words):
+    known = replace(certificate, n_trained=n_trained)
+    count = f"{known.compression_size} of 500 certifying rows"
+    assert f"({count} counted: {words}; {known.bound} bound.)" in str(known)
+    assert f">{count}: {words}<" in known._repr_html_()
+    assert known.risk_bound == certificate.risk_bound
+
+
+def test_it_says_only_picked_where_that_is_unknown():
+    assert "(46 of 500 certifying rows picked; two-sided bound.)" in str(PLAIN)
+    assert ">46 of 500 certifying rows<" in PLAIN._repr_html_()
+
+
+@pytest.mark.parametrize("certificate", [TRAINED, replace(BUDGET, n_trained=14)])
+def test_the_table_can_be_read_at_any_size_from_the_budget_on(certificate):
+    for size in (certificate.pick_budget or 0, 20, 500):
+        other = replace(certificate, compression_size=size)
+        assert other.n_trained == min(size, certificate.n_trained)
+        assert Certificate.from_dict(other.to_dict()) == other
+
+
+def test_a_new_budget_certificate_keeps_its_table_through_a_pickle():
+    opened = pickle.loads(pickle.dumps(BUDGET))
+    assert replace(opened) == BUDGET
+    assert opened.budget_table == "budget"
+
+
+@pytest.mark.parametrize(
     ("value", "text"),
     [(0.12341, "0.1235"), (0.1, "0.1"), (-1.23456, "-1.234"), (20.0, "20")],
 )
@@ -123,7 +165,7 @@ def test_a_missing_field_is_refused(name):
         (PLAIN, {"compression_size": 45}, "disagrees"),
         (PLAIN, {"n_candidates": 2}, "disagrees"),
         (PLAIN, {"miscoverage_bound": 0.1}, "disagrees"),
-        (PLAIN, {"format_version": 3}, "unknown format_version"),
+        (PLAIN, {"format_version": 4}, "unknown format_version"),
         (PLAIN, {"delta": "0.05"}, "wrong type"),
         (PLAIN, {"compression_size": 501}, "between 0 and n_samples"),
         (PLAIN, {"bound": "binomial"}, "only with it"),
@@ -134,6 +176,18 @@ def test_a_missing_field_is_refused(name):
         (MISSED, {"region_threshold": 0.1}, "changed after the export"),
         (CAUTIOUS, {"caveats": []}, "changed after the export"),
         (CAUTIOUS, {"unit": "row"}, "changed after the export"),
+        (TRAINED, {"n_trained": 29}, "changed after the export"),
+        (TRAINED, {"n_trained": None}, "changed after the export"),
+        (TRAINED, {"n_trained": 47}, "disagrees"),
+        (TRAINED, {"n_trained": -1}, "n_trained must lie between"),
+        (TRAINED, {"n_trained": 501}, "n_trained must lie between"),
+        (TRAINED, {"n_trained": 2.5}, "wrong type"),
+        (TRAINED, {"format_version": 2}, "changed after the export"),
+        (BUDGET, {"n_trained": 15}, "can't exceed pick_budget"),
+        (MET, {"n_trained": 39}, "never trained on"),
+        (BUDGET, {"budget_table": "grid-budget"}, "disagrees"),
+        (BUDGET, {"budget_table": "binomial"}, "budget_table is unknown"),
+        (BUDGET, {"bound": "grid-budget"}, "bound is unknown"),
         (BUDGET, {"pick_budget": 0}, "disagrees"),
         (BUDGET, {"pick_budget": 47}, "pick_budget must lie"),
         (BUDGET, {"pick_budget": None}, "needs a pick_budget"),

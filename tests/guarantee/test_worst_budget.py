@@ -14,7 +14,8 @@ from tests.support import assert_rate, assert_rate_at_most
 
 pytestmark = pytest.mark.filterwarnings("ignore::p2l_sklearn.CertificateWarning")
 
-N, BUDGET, DELTA, TRIALS = 30, 4, 0.3, 1200
+# More sizes than the level's calculation takes one by one, so all of its proof is used.
+N, BUDGET, DELTA, TRIALS = 80, 4, 0.3, 1200
 SIZES = np.arange(BUDGET, N)
 FACTS = {
     "n_samples": N,
