@@ -1,28 +1,42 @@
 """A hash of each row, from its values alone and whatever its container.
 
-Fingerprints are stored in certificates, so this function is part of their format.
-Numbers count at single precision, which forgives the last digits of a text file.
+Fingerprints are stored in certificates, so these hashes are part of their format.
 """
 
 import hashlib
-from collections.abc import Mapping
-from numbers import Real
-from pickle import PicklingError
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import joblib
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from p2l_sklearn._data.rows import chunks, columns, is_missing, library
+from p2l_sklearn._data.cell_hashes import (
+    MISSING,
+    as_array,
+    cell_hashes,
+    is_sequence,
+    of_objects,
+    of_sequence,
+)
+from p2l_sklearn._data.hashes_0_2_0 import row_hashes_0_2_0
+from p2l_sklearn._data.mixing import Hashes, combine, keys, scramble
+from p2l_sklearn._data.rows import chunks, library
 
-Hashes = NDArray[np.uint64]
+__all__ = [
+    "Hashes",
+    "column_hashes",
+    "fingerprint",
+    "joint_hashes",
+    "matches",
+    "row_hashes",
+    "row_hashes_0_2_0",
+]
 
 
 def row_hashes(X: Any, y: NDArray[Any]) -> Hashes:
     """Return 64 bits for each row and its target."""
-    return _combine(np.column_stack([_scramble(_of_rows(X)), _scramble(_of_rows(y))]))
+    return joint_hashes([_of_rows(X), _of_rows(y)])
 
 
 def fingerprint(hashes: Hashes) -> str:
@@ -30,89 +44,95 @@ def fingerprint(hashes: Hashes) -> str:
     return hashlib.sha256(hashes.astype("<u8").tobytes()).hexdigest()[:32]
 
 
+def matches(stored_fingerprint: str, X: Any, y: NDArray[Any]) -> bool:
+    """Tell whether a stored fingerprint is that of these rows, in this order.
+
+    The two ways of hashing agree on numbers and text. The slow one is tried last.
+    """
+    return any(
+        fingerprint(hashes(X, y)) == stored_fingerprint
+        for hashes in (row_hashes, row_hashes_0_2_0)
+    )
+
+
+def column_hashes(X: Any, y: NDArray[Any]) -> dict[str, Hashes] | None:
+    """Hash each column of a frame or a dense 2-D array, under ``"X[name]"``, and y.
+
+    An array's columns are named by position, and y's key is ``"y"``. Return None for
+    any other X, and where two columns share a name.
+    """
+    if _is_frame(X):
+        names, columns = X.columns, _of_columns(X)
+    elif isinstance(X, np.ndarray) and X.ndim == 2:
+        names, columns = range(X.shape[1]), map(cell_hashes, np.asarray(X).T)
+    else:
+        return None
+    found = {f"X[{name}]": column for name, column in zip(names, columns, strict=True)}
+    return found | {"y": _of_rows(y)} if len(found) == len(names) else None
+
+
+def joint_hashes(parts: Iterable[Hashes]) -> Hashes:
+    """Return one hash for each row from several, such as some of its columns'."""
+    return combine(np.column_stack([scramble(part) for part in parts]))
+
+
 def _of_rows(X: Any) -> Hashes:
+    if sparse.issparse(X):  # First, as a DOK matrix is a Mapping too.
+        return _of_sparse_rows(X)
     if isinstance(X, Mapping):
-        parts = [_scramble(_of_rows(X[key])) for key in sorted(X, key=str)]
-        return _combine(np.column_stack(parts))
-    if sparse.issparse(X):
-        X = X.tocsr(copy=True)
-        X.sum_duplicates()
-        terms = _cells(X.data) * _keys(X.shape[1])[X.indices]
-        sums: Hashes = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
-        return np.diff(sums.take(np.asarray(X.indptr)))
-    if library(X) in ("pandas", "polars") and len(X.shape) == 2:
+        return joint_hashes(_of_rows(X[key]) for key in sorted(X, key=str))
+    if _is_frame(X):
         total = np.zeros(len(X), dtype=np.uint64)
-        for key, column in zip(_keys(X.shape[1]), columns(X), strict=True):
-            total += key * _of_column(column)
+        for key, column in zip(keys(X.shape[1]), _of_columns(X), strict=True):
+            total += key * column
         return total
     if isinstance(X, list | tuple):
-        return np.array([_of_item(item) for item in X], dtype=np.uint64)
-    X = X.detach().cpu().float() if library(X) == "torch" else X
-    array = np.asarray(X)
+        return _of_listed_rows(X)
+    if library(X) in ("pandas", "polars"):
+        return combine(_of_series(X).reshape(len(X), -1))
+    array = as_array(X)
     parts = [array[rows[0] : rows[-1] + 1] for rows in chunks(array, np.arange(len(X)))]
-    return np.concatenate([_combine(_cells(p).reshape(len(p), -1)) for p in parts])
+    return np.concatenate([combine(cell_hashes(p).reshape(len(p), -1)) for p in parts])
 
 
-def _of_column(column: NDArray[Any]) -> Hashes:
-    # A polars column can hold an array or a struct in each row.
-    return _cells(column) if column.ndim == 1 else _scramble(_of_rows(column))
+def _of_sparse_rows(X: Any) -> Hashes:
+    X = X.tocsr(copy=True)
+    X.sum_duplicates()
+    terms = cell_hashes(X.data) * keys(X.shape[1])[X.indices]
+    sums: Hashes = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
+    return np.diff(sums.take(np.asarray(X.indptr)))
 
 
-def _of_item(item: Any) -> int:
-    is_array = isinstance(item, list | tuple | np.ndarray) or library(item) == "torch"
-    if not is_array:
-        return int(_combine(_cells(np.fromiter([item], dtype=object))[None])[0])
-    if isinstance(item, list | tuple):
-        item = np.fromiter(item, dtype=object)
-    return int(_of_rows(item[None])[0])
+def _of_listed_rows(rows: Any) -> Hashes:
+    if not any(map(is_sequence, rows)):  # Such as a list of documents.
+        return combine(of_objects(list(rows))[:, None])
+    hashes = [of_sequence(row if is_sequence(row) else [row]) for row in rows]
+    return np.array(hashes, dtype=np.uint64)
 
 
-def _cells(values: NDArray[Any]) -> Hashes:
-    """Return the bits of each entry. Zero gives zero, as a sparse matrix needs."""
-    if values.dtype.kind in "mM":
-        return values.astype(f"{values.dtype.kind}8[us]").astype(np.uint64)
-    if values.dtype.kind in "biuf":
-        with np.errstate(over="ignore", invalid="ignore"):
-            singles = np.add(values, 0, dtype=np.float32, casting="unsafe")  # No -0.
-        singles[np.isnan(singles)] = np.nan
-        return np.asarray(singles.view(np.uint32), dtype=np.uint64)
-    items = values.ravel().tolist()
-    texts = {text: _of_text(text) for text in {v for v in items if type(v) is str}}
-    numbers = [v if isinstance(v, Real | np.bool_) else np.nan for v in items]
-    cells = _cells(np.array(numbers, dtype=float))
-    for index, item in enumerate(items):
-        if type(item) is str:
-            cells[index] = texts[item]
-        elif item is not numbers[index] and not is_missing(item):
-            cells[index] = _of_object(item)
-    return cells.reshape(values.shape)
+def _is_frame(X: Any) -> bool:
+    return library(X) in ("pandas", "polars") and len(X.shape) == 2
 
 
-def _of_object(item: Any) -> int:
-    if isinstance(item, list | tuple | np.ndarray) or library(item) == "torch":
-        return int(_scramble(np.array([_of_item(item)], dtype=np.uint64))[0])
-    if isinstance(item, Mapping):
-        return _of_object(sorted(item.items(), key=lambda pair: str(pair[0])))
-    try:
-        return _of_text(str(item) if isinstance(item, str) else joblib.hash(item))
-    except (PicklingError, TypeError, AttributeError):  # Its content can't be read.
-        return _of_text(type(item).__name__)
+def _of_columns(frame: Any) -> Iterator[Hashes]:
+    is_pandas = library(frame) == "pandas"
+    for j in range(frame.shape[1]):
+        cells = _of_series(frame.iloc[:, j] if is_pandas else frame.to_series(j))
+        # A polars column can hold an array or a struct in each row.
+        is_flat = cells.ndim == 1
+        yield cells if is_flat else scramble(combine(cells.reshape(len(cells), -1)))
 
 
-def _of_text(text: str) -> int:
-    digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
-    return int.from_bytes(digest[:8])
-
-
-def _combine(cells: Hashes) -> Hashes:
-    return cells @ _keys(cells.shape[1])
-
-
-def _keys(count: int) -> Hashes:
-    return _scramble(np.arange(1, count + 1, dtype=np.uint64)) | np.uint64(1)
-
-
-def _scramble(values: Hashes) -> Hashes:
-    for _ in range(3):
-        values = (values ^ (values >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
-    return values
+def _of_series(series: Any) -> Hashes:
+    """Hash a column, and avoid the dtypes for which NumPy gets an object per cell."""
+    dtype = series.dtype
+    if library(series) == "polars":
+        series = series.cast(float) if dtype.is_decimal() else series
+    elif getattr(dtype, "tz", None) is not None:
+        series = series.to_numpy(dtype="datetime64[us]")  # In UTC.
+    elif dtype.name.startswith(("category", "interval", "period")):
+        codes, distinct = series.factorize()
+        # A missing value has the code -1, which reads the entry appended here.
+        hashes: Hashes = np.append(cell_hashes(np.asarray(distinct)), MISSING)
+        return hashes.take(np.asarray(codes))
+    return cell_hashes(np.asarray(series))
