@@ -9,8 +9,9 @@ from p2l_sklearn._estimators.regressor import P2LRegressor
 from p2l_sklearn._export.onnx_model import to_onnx
 from p2l_sklearn._export.sklearn_model import to_sklearn
 from p2l_sklearn._fitted.cut_off import CutOff
+from p2l_sklearn._fitted.result import P2LResult
 from p2l_sklearn._fitted.unwrap import get_certificate, risk_bound_scorer
-from p2l_sklearn._method import P2LResult, pick_to_learn
+from p2l_sklearn._method import pick_to_learn
 from p2l_sklearn._plots.bound import BoundDisplay
 from p2l_sklearn._plots.history import HistoryDisplay
 from p2l_sklearn._plots.picks import PicksDisplay
