@@ -9,8 +9,12 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+from lightgbm import LGBMClassifier
+from onnxmltools.convert.lightgbm.operator_converters.LightGbm import convert_lightgbm
+from onnxmltools.convert.xgboost.operator_converters.XGBoost import convert_xgboost
+from skl2onnx import update_registered_converter
+from skl2onnx.common.shape_calculator import calculate_linear_classifier_output_shapes
 from sklearn.compose import make_column_transformer
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
@@ -20,6 +24,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC
 from sklearn.tree import DecisionTreeRegressor
+from xgboost import XGBClassifier
 
 from p2l_sklearn import (
     Certificate,
@@ -124,30 +129,32 @@ def test_a_search_behind_steps_stores_the_certificate_that_holds(search):
     assert stored.n_candidates == 2
 
 
-class WantsCodes(LinearDiscriminantAnalysis):
-    def fit(self, X, y):
-        return super().fit(X, y.astype(int))
+# Subclasses, so that registering a converter leaves the libraries' own without one.
+class XGBoost(XGBClassifier):
+    pass
 
 
-@pytest.mark.parametrize("label", [None, "sick"])
-def test_a_registered_converter_is_used_and_its_codes_become_labels(label):
-    from skl2onnx import update_registered_converter
-    from skl2onnx.common.shape_calculator import (
-        calculate_linear_classifier_output_shapes,
-    )
-    from skl2onnx.operator_converters.linear_classifier import (
-        convert_sklearn_linear_classifier,
-    )
+class LightGBM(LGBMClassifier):
+    pass
 
-    # Like LightGBM's, this converter has no option for raw scores.
+
+@pytest.mark.parametrize("label", [None, "sick", "well"])
+@pytest.mark.parametrize(
+    ("base", "converter"),
+    [
+        (XGBoost(n_estimators=10, n_jobs=1), convert_xgboost),
+        (LightGBM(n_estimators=10, n_jobs=1, verbose=-1), convert_lightgbm),
+    ],
+)
+def test_boosters_with_registered_converters(base, converter, label):
     update_registered_converter(
-        WantsCodes,
-        "WantsCodes",
+        type(base),
+        type(base).__name__,
         calculate_linear_classifier_output_shapes,
-        convert_sklearn_linear_classifier,
+        converter,
         options={"zipmap": [True, False], "nocl": [True, False]},
     )
-    model = classifier(WantsCodes(), label).fit(X[:N], LABELS[:N])
+    model = classifier(base, label).fit(X[:N], LABELS[:N])
     assert agreement(model, X) >= 0.998
 
 

@@ -25,6 +25,7 @@ from p2l_sklearn import (
     __version__,
     get_certificate,
     replay,
+    to_sklearn,
 )
 from tests.stored.models import (
     DECISIONS,
@@ -118,6 +119,15 @@ def test_a_stored_report_opens_and_its_model_still_reports(archive, release, nam
         assert again.to_frame()["bound"].tolist() == pytest.approx(bounds, rel=1e-5)
         assert "With confidence 95%" in str(report)
         assert not private_paths(report)
+
+
+def test_a_stored_cut_off_is_shown_and_exported(archive):
+    model = pickle.loads(load(archive("0.2.0"), "class-target-net")[0])
+    _, X, _, _ = MODELS["0.2.0"]["class-target-net"]()
+    assert model.cut_off_.threshold == pytest.approx(
+        (1 - model.decision_threshold_) / 2
+    )
+    np.testing.assert_array_equal(to_sklearn(model).predict(X), model.predict(X))
 
 
 @pytest.mark.parametrize("name", DECISIONS)
