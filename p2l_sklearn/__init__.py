@@ -25,7 +25,7 @@ from p2l_sklearn._reports.evidence import Evidence
 from p2l_sklearn._reports.report import Report
 from p2l_sklearn._selection.search import P2LSearch
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BoundDisplay",

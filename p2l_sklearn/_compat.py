@@ -107,6 +107,7 @@ def _from_0_2_0(state: State, task: Task) -> None:
         sample_rows=sample_rows,
         sample_losses=sample_losses,
         known_rows=known_rows,
+        has_hashes_of_0_2_0=True,
         bias_warning=bias_warning,
     )
 

@@ -7,9 +7,12 @@ from sklearn.linear_model import Ridge
 
 from p2l_sklearn import (
     CertificateWarning,
+    HistoryDisplay,
     P2LRegressor,
+    get_certificate,
     holdout_bound,
     pick_to_learn,
+    replay,
     risk_bound,
 )
 from tests.support import assert_rate, line
@@ -138,3 +141,33 @@ def test_a_found_threshold_allows_for_single_precision():
         lambda *_: 0, jittery, data, initial=0, threshold=None, target_risk=0.1
     )
     assert jittery(0, data[1:2]) <= result.threshold < 2.001
+
+
+def stock_for(demand, loss=lambda stock, rows: rows - stock, **options):
+    return pick_to_learn(
+        lambda rows, _: rows.max(), loss, demand, initial=0.0, **options
+    )
+
+
+def test_an_automatic_budget_without_pretraining_rows_says_why_nothing_was_fitted():
+    with pytest.warns(CertificateWarning, match=r"never called.*pretrain_size"):
+        result = stock_for(np.linspace(-9, 1, 100), pick_budget="auto")
+    assert result.certificate.n_trained == 0
+
+
+def test_a_loss_that_raises_on_some_rows_warns():
+    def loss(stock, rows):
+        if (rows == 7).any():
+            raise KeyError("no price for 7")
+        return rows - stock
+
+    with pytest.warns(CertificateWarning, match=r"raised when scored.*no price for 7"):
+        assert 7 in stock_for(np.arange(100.0), loss).compression_set
+
+
+def test_a_result_has_a_certificate_and_a_history_but_no_replay():
+    result = stock_for(np.arange(100.0))
+    assert get_certificate(result) is result.certificate
+    assert HistoryDisplay.from_estimator(result).history is result.history
+    with pytest.raises(ValueError, match="run pick_to_learn again"):
+        replay(result, np.arange(100.0), None)

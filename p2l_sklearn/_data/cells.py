@@ -1,13 +1,18 @@
 """Finding missing and infinite values in X, and copying them into other rows."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn.utils import _safe_indexing  # Documented, despite its name.
 
-from p2l_sklearn._data.rows import columns, library
+from p2l_sklearn._data.rows import is_frame, library
 from p2l_sklearn._engine.ranking import Mask, Positions
+
+_NO_NUMBERS = ("datetime", "timedelta", "period", "interval", "category")
 
 
 class Cells(NamedTuple):
@@ -24,12 +29,13 @@ class Cells(NamedTuple):
 def as_grid(X: Any) -> Any:
     """Turn a list of equally long lists into an array. Leave anything else."""
     is_nested = isinstance(X, list | tuple) and all(
-        isinstance(row, list | tuple | np.ndarray) and np.ndim(row[:1]) == 1
-        for row in X[:1]
+        isinstance(row, list | tuple | np.ndarray) for row in X
     )
-    if not (is_nested and len({np.size(row) for row in X}) == 1):
-        return X
-    return np.array(X, dtype=object)
+    if is_nested:
+        with suppress(ValueError):  # Rows of different shapes.
+            grid = np.array(X, dtype=object)
+            return grid if grid.ndim == 2 else X
+    return X
 
 
 def unusual_cells(X: Any, as_numbers: bool) -> dict[str, Cells]:
@@ -42,8 +48,10 @@ def unusual_cells(X: Any, as_numbers: bool) -> dict[str, Cells]:
         masks = _kinds(entries.data, as_numbers)
         every = Cells(entries.row, entries.col)
         return {kind: every.where(mask) for kind, mask in masks.items()}
-    if _is_frame(X):
-        blocks = [(j, c[:, None]) for j, c in enumerate(columns(X)) if c.ndim == 1]
+    if is_frame(X) and as_numbers:
+        X = np.asarray(X)
+    if is_frame(X):
+        blocks = list(_number_columns(X))
     elif isinstance(X, np.ndarray) and X.size:
         blocks = [(0, X.reshape(len(X), -1))]
     else:
@@ -83,20 +91,33 @@ def copy_cells(X: Any, cells: Cells, target: Any) -> Any:
     return target
 
 
-def _is_frame(X: Any) -> bool:
-    return library(X) in ("pandas", "polars") and len(X.shape) == 2
+def _number_columns(frame: Any) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Yield each column's position and values, but for times and categories.
+
+    Those hold no such values, and are slow to turn into an array.
+    """
+    for j, dtype in enumerate(frame.dtypes):
+        if not str(dtype).startswith(_NO_NUMBERS):
+            column = np.asarray(_safe_indexing(frame, j, axis=1))
+            if column.ndim == 1:
+                yield j, column[:, None]
 
 
 def _kinds(values: NDArray[Any], as_numbers: bool) -> dict[str, Mask]:
     masks = {}
     if values.dtype == object:
-        types = np.frompyfunc(type, 1, 1)(values)
-        found = set(types.flat)
-        is_na = np.isin(types, [kind for kind in found if kind.__name__ == "NAType"])
-        floats = [kind for kind in found if issubclass(kind, float | np.floating)]
-        masks["pd.NA"] = is_na
-        is_number = ~is_na if as_numbers else np.isin(types, floats)
+        types = set(map(type, values.flat))
+        blanks = tuple(kind for kind in types if kind.__name__ == "NAType")
+        floats = tuple(kind for kind in types if issubclass(kind, float | np.floating))
+        masks["pd.NA"] = _is_instance(values, blanks)
+        is_number = ~masks["pd.NA"] if as_numbers else _is_instance(values, floats)
         values = np.where(is_number, values, 0).astype(float)
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         masks |= {"NaN": np.isnan(values), "infinity": np.isinf(values)}
     return {kind: mask for kind, mask in masks.items() if mask.any()}
+
+
+def _is_instance(values: NDArray[Any], types: tuple[type, ...]) -> Mask:
+    if not types:
+        return np.zeros(values.shape, dtype=bool)
+    return np.reshape([isinstance(value, types) for value in values.flat], values.shape)

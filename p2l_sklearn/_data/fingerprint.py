@@ -21,22 +21,14 @@ from p2l_sklearn._data.cell_hashes import (
 )
 from p2l_sklearn._data.hashes_0_2_0 import row_hashes_0_2_0
 from p2l_sklearn._data.mixing import Hashes, combine, keys, scramble
-from p2l_sklearn._data.rows import chunks, library
+from p2l_sklearn._data.rows import chunks, is_frame, library
 
-__all__ = [
-    "Hashes",
-    "column_hashes",
-    "fingerprint",
-    "joint_hashes",
-    "matches",
-    "row_hashes",
-    "row_hashes_0_2_0",
-]
+__all__ = ["Hashes", "fingerprint", "matches", "row_hashes"]
 
 
 def row_hashes(X: Any, y: NDArray[Any]) -> Hashes:
     """Return 64 bits for each row and its target."""
-    return joint_hashes([_of_rows(X), _of_rows(y)])
+    return _joined([_of_rows(X), _of_rows(y)])
 
 
 def fingerprint(hashes: Hashes) -> str:
@@ -55,24 +47,7 @@ def matches(stored_fingerprint: str, X: Any, y: NDArray[Any]) -> bool:
     )
 
 
-def column_hashes(X: Any, y: NDArray[Any]) -> dict[str, Hashes] | None:
-    """Hash each column of a frame or a dense 2-D array, under ``"X[name]"``, and y.
-
-    An array's columns are named by position, and y's key is ``"y"``. Return None for
-    any other X, and where two columns share a name.
-    """
-    if _is_frame(X):
-        names, columns = X.columns, _of_columns(X)
-    elif isinstance(X, np.ndarray) and X.ndim == 2:
-        names, columns = range(X.shape[1]), map(cell_hashes, np.asarray(X).T)
-    else:
-        return None
-    found = {f"X[{name}]": column for name, column in zip(names, columns, strict=True)}
-    return found | {"y": _of_rows(y)} if len(found) == len(names) else None
-
-
-def joint_hashes(parts: Iterable[Hashes]) -> Hashes:
-    """Return one hash for each row from several, such as some of its columns'."""
+def _joined(parts: Iterable[Hashes]) -> Hashes:
     return combine(np.column_stack([scramble(part) for part in parts]))
 
 
@@ -80,8 +55,8 @@ def _of_rows(X: Any) -> Hashes:
     if sparse.issparse(X):  # First, as a DOK matrix is a Mapping too.
         return _of_sparse_rows(X)
     if isinstance(X, Mapping):
-        return joint_hashes(_of_rows(X[key]) for key in sorted(X, key=str))
-    if _is_frame(X):
+        return _joined(_of_rows(X[key]) for key in sorted(X, key=str))
+    if is_frame(X):
         total = np.zeros(len(X), dtype=np.uint64)
         for key, column in zip(keys(X.shape[1]), _of_columns(X), strict=True):
             total += key * column
@@ -108,10 +83,6 @@ def _of_listed_rows(rows: Any) -> Hashes:
         return combine(of_objects(list(rows))[:, None])
     hashes = [of_sequence(row if is_sequence(row) else [row]) for row in rows]
     return np.array(hashes, dtype=np.uint64)
-
-
-def _is_frame(X: Any) -> bool:
-    return library(X) in ("pandas", "polars") and len(X.shape) == 2
 
 
 def _of_columns(frame: Any) -> Iterator[Hashes]:

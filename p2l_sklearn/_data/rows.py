@@ -49,6 +49,11 @@ def take(X: Any, positions: Positions) -> Any:
     return _safe_indexing(X, positions)
 
 
+def is_frame(X: Any) -> bool:
+    """Tell whether X is a DataFrame of pandas or polars."""
+    return library(X) in ("pandas", "polars") and len(X.shape) == 2
+
+
 def has_columns(X: Any) -> bool:
     """Tell whether X has a second dimension, which scikit-learn can check."""
     return len(getattr(X, "shape", ())) > 1

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2l_sklearn._data.batches import map_rows
-from p2l_sklearn._data.fingerprint import fingerprint, row_hashes
+from p2l_sklearn._data.fingerprint import matches
 from p2l_sklearn._data.rows import n_rows, take
 from p2l_sklearn._engine.ranking import Mask, RowLosses, round_up
 from p2l_sklearn._fitted.predictor import Predictor
@@ -26,7 +26,7 @@ def are_same_rows(fit: Fit, X: Any, y: NDArray[Any]) -> bool | None:
         return None
     if not n_rows(X) == len(y) == fit.n_rows:
         return False
-    return fingerprint(row_hashes(X, y)) == fit.certificate.fingerprint
+    return matches(fit.certificate.fingerprint, X, y)
 
 
 def fitted_rows(estimator: P2LEstimator, X: Any, y: Any) -> tuple[Any, NDArray[Any]]:

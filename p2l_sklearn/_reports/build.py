@@ -96,6 +96,8 @@ def certified_report(
     names = _metric_names(metrics, observed.fit, quantiles, max_loss)
     known = []
     if set(names) & set(_OF_CLASSES):
+        if labels is None and not len(observed.fit.pretraining):
+            labels = getattr(found.estimator.initial_estimator, "classes_", None)
         known = _fixed_in_advance("labels", labels, observed.all_y, observed)
     if "balanced_accuracy" in names and not _can_balance(known, metrics, observed):
         names.remove("balanced_accuracy")

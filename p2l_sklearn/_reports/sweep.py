@@ -79,7 +79,7 @@ class Sweep:
         if not self._could_refit:
             table = "binomial"
         elif record.bound == "budget":
-            table, setting = "budget", record.pick_budget
+            table, setting = record.budget_table, record.pick_budget
         elif record.bound == "focused" and not focused.obstacle(record.forecast, delta):
             table, setting = "focused", record.forecast
         return Evidence(words, n, k, size - k, delta, table, setting)

@@ -10,6 +10,7 @@ from p2l_sklearn._record.bounds import rows_needed, share_of
 from p2l_sklearn._record.certificate import Certificate
 from p2l_sklearn._record.record import REGIONS
 from p2l_sklearn._record.wording import rounded_up
+from p2l_sklearn._training.initial_rows import UNKNOWN_ROWS
 from p2l_sklearn._training.problem import Problem
 from p2l_sklearn._training.solve import Solution
 from p2l_sklearn._training.trainee import EstimatorTrainee
@@ -31,7 +32,9 @@ def concerns(problem: Problem, solution: Solution[EstimatorTrainee]) -> list[str
         _forgotten_start(problem, trainee.refitter, history),
         _shortfall(problem, history, solution.certificate),
     ]
-    return [*problem.caveats, *filter(None, messages)]
+    # Whoever passes initial_estimator vouches for it, so only readers need that caveat.
+    caveats = [caveat for caveat in problem.caveats if caveat != UNKNOWN_ROWS]
+    return [*caveats, *filter(None, messages)]
 
 
 def bias_warning(problem: Problem, trainee: EstimatorTrainee) -> str:

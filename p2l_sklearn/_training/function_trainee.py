@@ -37,7 +37,7 @@ class FunctionTrainee:
         self.n_fit_calls = 0
         self.fit_errors: list[Exception] = []
         self.first_loss_error: Exception | None = None
-        self.model = deepcopy(initial)
+        self.model, self.trained_on = deepcopy(initial), split.pretraining
         if len(split.pretraining):
             self._decide(split.pretraining)
 
@@ -83,7 +83,7 @@ class FunctionTrainee:
             decision = self._fit(self._take(rows), self.model)
         if decision is None:
             raise TypeError("fit returned None. It must return the new decision.")
-        self.model = decision
+        self.model, self.trained_on = decision, rows
 
     def _losses(self, rows: Positions) -> Floats:
         losses = self._loss(self.model, self._take(rows))

@@ -1,5 +1,10 @@
-"""Checking that ``initial_estimator`` has not seen the certifying rows."""
+"""Checking that ``initial_estimator`` has not seen the certifying rows.
 
+Only our own models remember their rows, as hashes. Their unpicked rows count as seen
+too, since those are known to pass.
+"""
+
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,56 +13,104 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from p2l_sklearn._data.fingerprint import Hashes, row_hashes
+from p2l_sklearn._data.hashes_0_2_0 import row_hashes_0_2_0
+from p2l_sklearn._data.rows import has_columns
 from p2l_sklearn._data.table import Table
+from p2l_sklearn._engine.ranking import Positions
 from p2l_sklearn._engine.split import Split
 from p2l_sklearn._fitted.state import P2LEstimator, fit_of
 from p2l_sklearn._models.pipelines import last_step, transform
 
+UNKNOWN_ROWS = (
+    "This holds only if initial_estimator never saw the certifying rows, which can't "
+    "be checked."
+)
+_NOT_COMPARABLE = (
+    "These rows can't be compared with those that initial_estimator was fitted on, as "
+    "it had other columns or is from an older release. The certificate holds only if "
+    "it never saw the certifying rows: mark any that it did with fit(X, y, seen=mask)."
+)
+
 
 def check_initial_rows(
-    initial: Any, table: Table, hashes: Hashes, split: Split
+    initial: Any, table: Table, split: Split
 ) -> tuple[Hashes, list[str]]:
-    """Refuse certifying rows that one of our own models has seen.
+    """Refuse certifying rows that the initial model has seen, at any depth.
 
-    Its unpicked rows count as well: they are known to pass. Return the hashes of all
-    that it has seen, and any caveat.
+    Return the hashes of all rows that it is known to have seen, and any caveats.
     """
-    model, steps = _innermost(initial)
-    if not isinstance(model, P2LEstimator):
-        return hashes[:0], []
-    known = fit_of(model).known_rows
-    if steps:
-        hashes = row_hashes(transform(steps, table.X), table.y)
+    known, caveats = [np.empty(0, dtype=np.uint64)], []
     rows = split.units.members(split.certifying)
-    shared = np.sort(rows[np.isin(hashes[rows], known)])
+    for model, steps in _trained_models(initial, [], set()):
+        if isinstance(model, P2LEstimator):
+            known.append(fit_of(model).known_rows)
+            caveats += _compare(model, transform(steps, table.X), table.y, rows)
+        else:
+            caveats.append(UNKNOWN_ROWS)
+    return np.concatenate(known), list(dict.fromkeys(caveats))
+
+
+def _trained_models(
+    model: Any, steps: list[Any], visited: set[int]
+) -> Iterator[tuple[Any, list[Any]]]:
+    """Yield each model that this one rests on, with the steps that X takes to it."""
+    if model is None or id(model) in visited:
+        return
+    visited.add(id(model))
+    if isinstance(model, FrozenEstimator):
+        inner = [model.estimator]
+    elif isinstance(model, Pipeline):
+        last = last_step(model)
+        inner, steps = [last.estimator], steps + last.steps_ahead
+    elif hasattr(model, "best_estimator_"):
+        inner = [model.best_estimator_]
+    elif isinstance(model, P2LEstimator):
+        if hasattr(
+            model, "certificate_"
+        ):  # A wrapper also holds its unfitted original.
+            yield model, steps
+        inner = [model.initial_estimator]
+    else:
+        yield model, steps
+        inner = [getattr(model, name, None) for name in ("estimator", "estimator_")]
+        members = getattr(model, "estimators_", None)
+        inner += members if isinstance(members, list) else []
+    for each in inner:
+        yield from _trained_models(each, steps, visited)
+
+
+def _compare(model: P2LEstimator, X: Any, y: Any, rows: Positions) -> list[str]:
+    fit, X = fit_of(model), _with_its_columns(model, X)
+    if X is None or not len(fit.known_rows):
+        return [_NOT_COMPARABLE]
+    hashes = by_value = row_hashes(X, y)
+    if fit.has_hashes_of_0_2_0:
+        hashes = row_hashes_0_2_0(X, y)
+    shared = np.sort(rows[np.isin(hashes[rows], fit.known_rows)])
     if not len(shared):
-        return known, []
+        # Where the two differ, the older hashes change with a column's dtype.
+        return [] if np.array_equal(hashes, by_value) else [_NOT_COMPARABLE]
     found = (
         f"{len(shared)} certifying row(s), the first being row {shared[0]}, equal rows "
         "that initial_estimator was fitted on"
     )
-    if len(shared) > _most_by_chance(known, len(rows)):
+    if len(shared) > _most_by_chance(fit.known_rows, len(rows)):
         raise ValueError(
             f"No certificate holds: {found}. Mark every row that it was fitted on "
             "with fit(X, y, seen=mask), or leave those rows out."
         )
-    caveat = f"{found}. The certificate holds only if they were drawn independently."
-    return known, [caveat]
+    return [f"{found}. The certificate holds only if they were drawn independently."]
 
 
-def _innermost(model: Any) -> tuple[Any, list[Any]]:
-    """Open Pipelines, searches and frozen models. Also return the steps passed."""
-    steps: list[Any] = []
-    while True:
-        if isinstance(model, FrozenEstimator):
-            model = model.estimator
-        elif hasattr(model, "best_estimator_"):
-            model = model.best_estimator_
-        elif isinstance(model, Pipeline):
-            last = last_step(model)
-            model, steps = last.estimator, steps + last.steps_ahead
-        else:
-            return model, steps
+def _with_its_columns(model: P2LEstimator, X: Any) -> Any:
+    """Return X with just the columns that the model had, or None if it lacks them."""
+    if hasattr(model, "feature_names_in_") and hasattr(X, "columns"):
+        names = model.feature_names_in_.tolist()
+        return X[names] if set(names) <= set(X.columns) else None
+    is_alike = not has_columns(X) or X.shape[1] == getattr(
+        model, "n_features_in_", X.shape[1]
+    )
+    return X if is_alike else None
 
 
 def _most_by_chance(known: Hashes, n_new: int) -> float:

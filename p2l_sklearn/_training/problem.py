@@ -80,9 +80,7 @@ def make_problem(
     seed, loss = draw_seed(parameters.random_state), make_loss(parameters, task)
     split = _draw(parameters, arguments, len(table.y), derive(seed, 0))
     hashes = row_hashes(table.X, table.y)
-    inherited, overlap = check_initial_rows(
-        parameters.initial_estimator, table, hashes, split
-    )
+    inherited, overlap = check_initial_rows(parameters.initial_estimator, table, split)
     first = make_template(base, derive(seed, 1))
     reweights = choice.choose_reweighting(first, parameters.reweight, task)
     changes = parameters.refit_params or {}

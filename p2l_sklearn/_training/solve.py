@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
+import numpy as np
+
 from p2l_sklearn._engine.certify import certify
 from p2l_sklearn._engine.choice import Request, choose
 from p2l_sklearn._engine.goals import Claim, CountFailures, Goal, LastPick
@@ -21,6 +23,10 @@ from p2l_sklearn._record.certificate import Certificate
 
 class CheckedTrainee(Trainee, Protocol):
     """A trainee that can also vouch for its final model."""
+
+    @property
+    def trained_on(self) -> Positions:
+        """The rows of the current model. They lack any picks whose refit raised."""
 
     def check_result(self) -> None:
         """Raise if the final model can't be certified."""
@@ -71,6 +77,7 @@ def solve(
             outcome,
             region=loss.region(goal.has_fixed_size),
             failure=loss.failure(claim.threshold),
+            n_trained=int(np.isin(outcome.picks, trainee.trained_on).sum()),
             n_samples=split.n,
             unit=split.units.name,
             **facts,

@@ -32,10 +32,11 @@ def check_unusual_values(problem: Problem) -> None:
         error = None if is_strict else _error_with(problem, X, kind, cells)
         if is_strict or error:
             cause = f" It raised {type(error).__name__}: {error}" if error else ""
+            # An estimator that refuses NaN has no use for it in place of pd.NA.
+            remedy = _REMEDIES["NaN" if is_strict and kind == "pd.NA" else kind]
             raise ValueError(
                 f"Input X contains {kind}, first in row {cells.rows.min()}, and "
-                f"{type(base).__name__} can't be fitted with it. {_REMEDIES[kind]}"
-                f"{cause}"
+                f"{type(base).__name__} can't be fitted with it. {remedy}{cause}"
             ) from error
 
 

@@ -17,13 +17,11 @@ import pytest
 from scipy import sparse
 
 from p2l_sklearn._data.fingerprint import (
-    column_hashes,
     fingerprint,
-    joint_hashes,
     matches,
     row_hashes,
-    row_hashes_0_2_0,
 )
+from p2l_sklearn._data.hashes_0_2_0 import row_hashes_0_2_0
 
 RELEASE = Path(__file__).parents[1] / "data" / "release_0.2.0.zip"
 N = 6
@@ -202,27 +200,3 @@ def test_either_fingerprint_matches_its_own_rows_alone(stored):
 def test_the_hashes_of_unusual_values_are_part_of_the_format():
     digest = fingerprint(row_hashes(pd.DataFrame(UNUSUAL), Y))
     assert digest == "071c516b58ef0ea80988ea84419b6764"
-
-
-def test_the_columns_that_two_tables_share_can_be_compared():
-    frame = pd.DataFrame({"y": NUMBERS[:, 0], "moment": ZONED})
-    wider = pl.DataFrame({"moment": MOMENTS.to_numpy(), "new": Y, "y": NUMBERS[:, 0]})
-    ours, theirs = column_hashes(frame, Y), column_hashes(wider, Y)
-    assert list(ours) == ["X[y]", "X[moment]", "y"]
-    joint = joint_hashes(ours.values()).tolist()
-    assert joint == joint_hashes(theirs[name] for name in ours).tolist()
-    assert len(set(joint)) == N
-    assert column_hashes(NUMBERS, Y)["X[0]"].tolist() == ours["X[y]"].tolist()
-
-
-@pytest.mark.parametrize(
-    "X",
-    [
-        list("abcdef"),
-        sparse.csr_array(NUMBERS),
-        NUMBERS[:, None],
-        pd.DataFrame(NUMBERS, columns=["a", "b", "a"]),
-    ],
-)
-def test_other_rows_have_no_column_hashes(X):
-    assert column_hashes(X, Y) is None

@@ -106,7 +106,8 @@ def test_a_forward_that_works_in_place_spoils_no_row():
 
 def test_a_frozen_step_is_the_models_own_copy():
     scaler = StandardScaler().fit(blobs(seed=1)[0])
-    model = fit(make_pipeline(FrozenEstimator(scaler), LogisticRegression()))
+    with pytest.warns(CertificateWarning, match="StandardScaler was trained before"):
+        model = fit(make_pipeline(FrozenEstimator(scaler), LogisticRegression()))
     expected = model.predict_proba(X)
     scaler.fit(9 * X)
     np.testing.assert_array_equal(model.predict_proba(X), expected)

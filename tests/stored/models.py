@@ -155,8 +155,8 @@ def outputs(model, X):
 
 
 def has_report(version, name):
-    """0.1.0 had no reports, and 0.2.0 refused one for a model fitted on no rows."""
-    return version != "0.1.0" and (version, name) != ("0.2.0", "constant")
+    """0.1.0 had no reports, and a classifier that was fitted on no rows has none."""
+    return version != "0.1.0" and name != "constant"
 
 
 def report_on(model, X, y):

@@ -1,0 +1,80 @@
+"""Input that users really bring is neither refused nor blamed wrongly."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from p2l_sklearn import P2LClassifier, P2LRegressor, certified_report, replay
+from tests.support import blobs, line
+
+X, y = blobs(400)
+
+
+def in_single_precision(seed):
+    X, y = line(600, seed)
+    return (X + 2000).astype("float32"), y
+
+
+@pytest.mark.parametrize("params", [{}, {"decision_threshold": 0.5}])
+def test_an_untouched_model_in_single_precision_reports_and_replays(params):
+    for seed in range(20):
+        X, y = in_single_precision(seed)
+        model = P2LRegressor(Ridge(), random_state=seed, **params).fit(X, y)
+        assert certified_report(model, X, y).bound("risk") < 0.3
+        assert (result := replay(model, X, y)), result.message
+
+
+def test_a_model_in_single_precision_that_changed_is_caught():
+    X, y = in_single_precision(0)
+    model = P2LRegressor(Ridge(), random_state=0).fit(X, y)
+    model.estimator_.intercept_ += 0.02
+    with pytest.raises(ValueError, match="has changed"):
+        certified_report(model, X, y)
+    assert not replay(model, X, y)
+
+
+def test_a_nan_in_a_rare_class_is_no_problem_for_a_booster():
+    holes, labels = X.copy(), y.copy()
+    holes[350, 0], labels[[10, 20, 30, 350]] = np.nan, 2
+    base = HistGradientBoostingClassifier(max_iter=5, early_stopping=True)
+    model = P2LClassifier(base, shuffle=False, pick_budget=0, random_state=0)
+    assert model.fit(holes, labels).risk_bound_ < 0.4
+
+
+def test_a_blank_column_that_the_pipeline_drops_is_no_problem():
+    order = np.argsort(y.repeat(2), kind="stable")
+    frame = pd.DataFrame(X.repeat(2, axis=0)[order]).add_prefix("x").assign(blank=pd.NA)
+    drop = make_column_transformer(("drop", ["blank"]), remainder="passthrough")
+    model = P2LClassifier(make_pipeline(drop, LogisticRegression()), random_state=0)
+    assert model.fit(frame, y.repeat(2)[order]).risk_bound_ < 0.3
+
+
+@pytest.mark.parametrize(
+    "convert", [np.array, np.ndarray.tolist, lambda X: X.astype("O")]
+)
+@pytest.mark.parametrize(
+    "base",
+    [LogisticRegression(), make_pipeline(StandardScaler(), LogisticRegression())],
+)
+def test_a_nan_raises_in_any_container(base, convert):
+    holes = X.copy()
+    holes[399, 1] = np.nan
+    with pytest.raises(ValueError, match=r"contains NaN, first in row 399.*imputer"):
+        P2LClassifier(base, shuffle=False).fit(convert(holes), y)
+
+
+@pytest.mark.parametrize("convert", [sparse.dok_matrix, sparse.dok_array])
+def test_a_dok_matrix_gives_what_csr_gives(convert):
+    found, expected = (
+        P2LClassifier(LogisticRegression(), random_state=0).fit(matrix, y)
+        for matrix in (convert(X), sparse.csr_array(X))
+    )
+    assert found.certificate_ == expected.certificate_
+    np.testing.assert_array_equal(found.predict(convert(X)), expected.predict(X))
+    assert replay(found, convert(X), y)
