@@ -59,7 +59,7 @@ def check_parameters(parameters: Parameters, base: Any, task: Task) -> list[str]
         raise ValueError(
             "estimator=FrozenEstimator can't learn from picks. To certify a model that "
             "was fitted on other data, pass it as initial_estimator, with "
-            "pretrain_size=0 and max_rounds=0."
+            "pretrain_size=0 and pick_budget=0."
         )
     _check_model("estimator", base, _TO_FIT, task)
     _check_loss(parameters.loss, parameters.decision_threshold, base, task)
