@@ -19,10 +19,11 @@ from p2l_sklearn._record.bounds import target_size
 _REFITTED_SHARE = 0.4
 _THRESHOLD_ROUNDS = 6
 
-# On noisy data each refit makes new errors, so only a few are made. Data counts as
-# noisy if the pretrained model fails this share of its own rows, and that share of
-# the certifying rows is at least this count. "Cold" is for refits from scratch.
-_NOISY_SHARE, _NOISY_COUNT = 0.03, 100
+# On noisy data each refit makes new errors, so only a few are made, and fewer still if
+# they are cold. Data is noisy if the pretrained model fails some share of its own rows,
+# and that share of the certifying rows is at least some count. These are the pairs.
+_NOISY_COUNT = 100
+_NOISY = [(0.03, _NOISY_COUNT), (0.01, 2000)]
 _NOISY_ROUNDS, _NOISY_ROUNDS_COLD = 3, 2
 # An overfitted model fails none of its own rows. For that case, refits also stop once
 # this share of the certifying rows is picked, but never before this many picks.
@@ -45,7 +46,8 @@ class Request:
     picks_per_round: str | int | Callable[[int], int]
     pick_budget: str | int | None
     max_rounds: int | None
-    refits_cold: bool = False  # Whether each refit costs a whole fit.
+    refits_cold: bool = False  # Whether each refit starts from scratch.
+    refits_are_slow: bool = False  # Whether each costs much of a whole fit.
 
 
 def choose(
@@ -53,10 +55,12 @@ def choose(
 ) -> tuple[goals.Goal, Schedule]:
     """Settle what is open, from the pretraining rows and n alone."""
     if request.target_risk is not None:
-        return _with_target(request, request.target_risk, split, pretrained)
+        return _with_target(request, request.target_risk, split, pretrained, pretrain)
     if request.pick_budget is not None:
         return _with_budget(request, split, pretrain)
-    schedule = _schedule(request, lambda: _open_ended(request, split, pretrained))
+    schedule = _schedule(
+        request, lambda: _open_ended(request, split, pretrained, pretrain)
+    )
     if request.bound == "focused":
         size = forecast.forecast_size(split, pretrain, schedule)
         return goals.CountFailures("focused", size), schedule
@@ -76,11 +80,17 @@ def from_data(data: Mapping[str, Any]) -> Any:
 
 
 def _with_target(
-    request: Request, target: float, split: Split, pretrained: Trainee
+    request: Request,
+    target: float,
+    split: Split,
+    pretrained: Trainee,
+    pretrain: forecast.Pretrain,
 ) -> tuple[goals.Goal, Schedule]:
     size, budget = target_size(target, split.n, request.level), request.pick_budget
     if budget is None and not request.finds_threshold:
-        schedule = _schedule(request, lambda: _open_ended(request, split, pretrained))
+        schedule = _schedule(
+            request, lambda: _open_ended(request, split, pretrained, pretrain)
+        )
         return goals.MeetTarget(target, size, max(size - 1, 0)), schedule
     wanted = int(_REFITTED_SHARE * size if budget in (None, "auto") else budget or 0)
     refitted = max(min(wanted, size - 1), 0)
@@ -104,24 +114,39 @@ def _with_budget(
     return goals.SpendBudget(schedule.picks_allowed(budget)), schedule
 
 
-def _open_ended(request: Request, split: Split, pretrained: Trainee) -> Schedule:
-    share = 0.0
-    if split.n >= 2 * _NOISY_COUNT:
-        share = forecast.share_of_own_rows_failed(split, pretrained)
-    if share >= _NOISY_SHARE and share * split.n >= _NOISY_COUNT:
-        rounds = _NOISY_ROUNDS_COLD if request.refits_cold else _NOISY_ROUNDS
-        count = round(share * split.n / (rounds + 1))
+def _open_ended(
+    request: Request, split: Split, pretrained: Trainee, pretrain: forecast.Pretrain
+) -> Schedule:
+    """Return a few large rounds for noisy data, and else rounds that start small."""
+    n, m = split.n, len(split.pretraining_units)
+    is_large = n >= 2 * _NOISY_COUNT
+    rounds = _NOISY_ROUNDS_COLD if request.refits_cold else _NOISY_ROUNDS
+    share = forecast.share_of_own_rows_failed(split, pretrained) if is_large else 0.0
+    if _is_noisy(share, n):
+        count = round(share * n / (rounds + 1))
         return Steady(count=count, most_picks=rounds * count)
-    most = _MOST_PICKED_COLD if request.refits_cold else _MOST_PICKED
-    m = len(split.pretraining_units)
+    most_picks = None  # With few pretraining rows, the model learns mostly from picks.
+    if 2 * m >= n:
+        most = _MOST_PICKED_COLD if request.refits_cold else _MOST_PICKED
+        most_picks = max(_ALWAYS_ALLOWED, round(most * n))
+    if most_picks and is_large and request.refits_are_slow:
+        # One trial fit shows whether many small rounds would only reach that limit.
+        risk = forecast.forecast_share_failed(split, pretrain) or 0.0
+        if risk * n >= max(_NOISY_COUNT, most_picks):
+            return Steady(
+                count=math.ceil(most_picks / _NOISY_ROUNDS_COLD), most_picks=most_picks
+            )
     return Growing(
         least=max(1, m // 500),  # Fewer barely move a model fitted on so many rows.
         divisor=3 if request.refits_cold else 10,
         doubles_on_errors=m > 0,
-        # With few pretraining rows the model learns mostly from picks: no cap.
-        most_picks=max(_ALWAYS_ALLOWED, round(most * split.n))
-        if 2 * m >= split.n
-        else None,
+        most_picks=most_picks,
+    )
+
+
+def _is_noisy(share_failed: float, n: int) -> bool:
+    return any(
+        share_failed >= share and share_failed * n >= count for share, count in _NOISY
     )
 
 

@@ -60,7 +60,7 @@ def share_of_own_rows_failed(split: Split, pretrained: Trainee) -> float:
     sample = split.pretraining_units[:_SAMPLE]
     if len(sample) < _FEWEST_ROWS:
         return 0.0
-    return pretrained.losses(sample, all_losses=False).n_failing / len(sample)
+    return pretrained.n_failing(sample) / len(sample)
 
 
 def _unless_it_raises(count: Callable[[], int]) -> int | None:

@@ -55,6 +55,9 @@ class Trainee(Protocol):
     def losses(self, rows: Positions, all_losses: bool = True) -> RowLosses:
         """Score rows by the model that would be returned now."""
 
+    def n_failing(self, rows: Positions) -> int:
+        """Count the failing rows among any rows, by the fastest way. For forecasts."""
+
 
 class Outcome(NamedTuple):
     """What the loop did."""

@@ -52,6 +52,7 @@ class LearnerChoice:
     resumes: bool
     stored: Learners  # Passed as ``learners``, this leads to the same choice again.
     is_cold: bool = True  # Whether no way of resuming suits the estimator.
+    is_slow: bool = True  # Whether a refit costs much of a whole fit.
 
 
 class Needs(NamedTuple):
@@ -84,7 +85,7 @@ def choose_learner(estimator: Any, needs: Needs, learners: Learners) -> LearnerC
     is_cold = not learner.can_resume
     # A net needs its learner to convert X and y, and weights must reach the last step.
     if not (resumes or is_net(last) or needs.reweights):
-        return LearnerChoice(ColdLearner, False, {}, is_cold)
+        return LearnerChoice(ColdLearner, False, {}, is_cold, learner.is_slow)
     settings = dict(learners.get(name, {}))
     settings.pop("most_classes", None)
     if needs.warm_start != "auto" or needs.refit_params:
@@ -92,7 +93,7 @@ def choose_learner(estimator: Any, needs: Needs, learners: Learners) -> LearnerC
     make: MakeLearner = partial(learner, **settings)
     for _ in pipelines:
         make = partial(PipelineLearner, make_last=make)
-    return LearnerChoice(make, resumes, {name: settings}, is_cold)
+    return LearnerChoice(make, resumes, {name: settings}, is_cold, learner.is_slow)
 
 
 def choose_reweighting(estimator: Any, reweight: bool | str, task: Task) -> bool:

@@ -33,6 +33,7 @@ class KernelLearner(Learner):
 
     kind = "kernel"
     can_resume = True
+    is_slow = False
     always_predicts = True
     is_set_by_first_list = True
     needs_plain_fit = True

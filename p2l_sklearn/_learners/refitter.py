@@ -12,7 +12,7 @@ from p2l_sklearn._errors import Attempt
 from p2l_sklearn._learners.base import Learner
 from p2l_sklearn._learners.choice import LearnerChoice
 from p2l_sklearn._losses.base import Loss
-from p2l_sklearn._models.parts import is_net
+from p2l_sklearn._models.parts import has_finite_scores, is_net
 from p2l_sklearn._tasks.base import Task
 
 # Many estimators refuse a short list. After this many errors, the last on a list this
@@ -109,8 +109,10 @@ class Refitter:
         learner.start(estimator, data)
         if self.learner is None and not learner.always_predicts:
             # Find out now, while the previous model can still be kept.
-            first = np.arange(min(2, len(data)))
-            self._loss.of_model(learner.finish(), take(data.X, first), data.y[first])
+            first, loss = np.arange(min(2, len(data))), self._loss
+            is_simple = has_finite_scores(estimator) and loss.reads_outputs_alone
+            score = loss.failures_of_model if is_simple else loss.of_model
+            score(learner.finish(), take(data.X, first), data.y[first])
         self.learner = learner
         self.n_cold_starts += 1
         if learner.is_set_by_first_list and len(data) > 2 * self._n_pretraining:

@@ -33,6 +33,7 @@ class WarmLearner(Learner):
 
     kind = "warm"
     can_resume = resumes_from_weights = True
+    is_slow = False
     _size = 0  # The length of the list that was last fitted.
 
     def __init__(

@@ -8,7 +8,8 @@ import mpmath
 _mp = mpmath.MPContext()
 _mp.dps = 60
 
-_NEGLIGIBLE = _mp.mpf("1e-35")
+_BITS = 300
+_NEGLIGIBLE_BITS = _BITS - 117  # A term below 1e-35 of the first ends a sum.
 # The sums drop negligible terms, so one side must exceed the other by this factor.
 _CLEARLY = 1 + _mp.mpf("1e-25")
 
@@ -54,10 +55,12 @@ def _falling_terms(k: int, n: int, odds: Any) -> Any:
 
     The terms fall ever faster, so about √k of them matter whatever n is.
     """
-    total = term = _mp.one
+    # In fixed point, as Python's integers are ten times faster than mpmath's floats.
+    scaled_odds = int(_mp.ldexp(odds, _BITS))
+    total = term = 1 << _BITS
     for j in range(k, 0, -1):
-        term = term * odds * j / (n - j + 1)
+        term = (term * scaled_odds * j >> _BITS) // (n - j + 1)
         total += term
-        if term < _NEGLIGIBLE:
+        if term.bit_length() < _NEGLIGIBLE_BITS:
             break
-    return total
+    return _mp.ldexp(total, -_BITS)

@@ -67,6 +67,10 @@ class FunctionTrainee:
         self.first_loss_error = self.first_loss_error or next(iter(errors), None)
         return apply_threshold(losses, self._threshold)
 
+    def n_failing(self, rows: Positions) -> int:
+        """Count the failing rows."""
+        return self.losses(rows).n_failing
+
     def check_result(self) -> None:
         """Nothing is known of the decision, so nothing can be checked."""
 

@@ -141,6 +141,7 @@ def make_request(problem: Problem, n_candidates: int) -> Request:
         pick_budget=parameters.pick_budget,
         max_rounds=parameters.max_rounds,
         refits_cold=problem.templates.learner.is_cold,
+        refits_are_slow=problem.templates.learner.is_slow,
     )
 
 

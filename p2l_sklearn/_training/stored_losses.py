@@ -37,6 +37,10 @@ class WithStoredLosses:
         """Score rows by the current model."""
         return self._corrected(rows, self._trainee.losses(rows, all_losses))
 
+    def n_failing(self, rows: Positions) -> int:
+        """Count the failing rows."""
+        return self._trainee.n_failing(rows)
+
     def _corrected(self, rows: Positions, found: RowLosses) -> RowLosses:
         if not (self._rounds and self._rounds[0].picks):
             return found

@@ -89,6 +89,13 @@ class EstimatorTrainee:
             self.evaluator.first_error = None
         return found
 
+    def n_failing(self, rows: Positions) -> int:
+        """Count the failing rows among any rows, by the fastest way."""
+        evaluator = RowEvaluator(self._problem.table, self._problem.loss, rows)
+        resumes = self._problem.templates.learner.resumes
+        fast = self._by_learner(evaluator, rows) if resumes else None
+        return (fast or self.losses(rows, all_losses=False)).n_failing
+
     # What is asked of the final model.
 
     def check_result(self) -> None:

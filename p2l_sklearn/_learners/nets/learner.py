@@ -27,6 +27,7 @@ class NetLearner(Learner):
 
     kind = "warm"
     can_resume = resumes_from_weights = True
+    is_slow = False
 
     def __init__(self, task: Task, loss: Loss) -> None:
         super().__init__(task, loss)
