@@ -118,7 +118,7 @@ def replay(model: Any, X: Any, y: Any, **fit_params: Any) -> ReplayResult:
             pick, why = _first_overlooked(goal, outcome, others, scored)
         claim = final_claim(trainee, goal, outcome, problem.loss)
         replayed = trainee.predictor(claim.threshold, claim.region_threshold)
-        row = first_differing_row(fit.predictor, replayed, table.X)
+        row = first_differing_row(fit.predictor, replayed, table.X, table.y)
     rows_agree = are_same_rows(fit, table.X, table.y)
     findings = [
         _OTHER_ROWS if rows_agree is False else "",

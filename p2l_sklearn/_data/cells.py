@@ -12,7 +12,8 @@ from sklearn.utils import _safe_indexing  # Documented, despite its name.
 from p2l_sklearn._data.rows import is_frame, library
 from p2l_sklearn._engine.ranking import Mask, Positions
 
-_NO_NUMBERS = ("datetime", "timedelta", "period", "interval", "category")
+_NO_NUMBERS = ("datetime", "timedelta", "period", "interval")
+_AS_FLOATS = (float, np.floating, type(None))  # None becomes NaN.
 
 
 class Cells(NamedTuple):
@@ -92,12 +93,14 @@ def copy_cells(X: Any, cells: Cells, target: Any) -> Any:
 
 
 def _number_columns(frame: Any) -> Iterator[tuple[int, NDArray[Any]]]:
-    """Yield each column's position and values, but for times and categories.
+    """Yield each column's position and values, or at least where they are missing.
 
-    Those hold no such values, and are slow to turn into an array.
+    Times and categories are slow to turn into an array, and hold no infinity.
     """
     for j, dtype in enumerate(frame.dtypes):
-        if not str(dtype).startswith(_NO_NUMBERS):
+        if str(dtype) == "category":
+            yield j, np.where(frame.iloc[:, [j]].isna(), np.nan, 0)
+        elif not str(dtype).startswith(_NO_NUMBERS):
             column = np.asarray(_safe_indexing(frame, j, axis=1))
             if column.ndim == 1:
                 yield j, column[:, None]
@@ -108,7 +111,7 @@ def _kinds(values: NDArray[Any], as_numbers: bool) -> dict[str, Mask]:
     if values.dtype == object:
         types = set(map(type, values.flat))
         blanks = tuple(kind for kind in types if kind.__name__ == "NAType")
-        floats = tuple(kind for kind in types if issubclass(kind, float | np.floating))
+        floats = tuple(kind for kind in types if issubclass(kind, _AS_FLOATS))
         masks["pd.NA"] = _is_instance(values, blanks)
         is_number = ~masks["pd.NA"] if as_numbers else _is_instance(values, floats)
         values = np.where(is_number, values, 0).astype(float)

@@ -23,7 +23,7 @@ from p2l_sklearn._data.hashes_0_2_0 import row_hashes_0_2_0
 from p2l_sklearn._data.mixing import Hashes, combine, keys, scramble
 from p2l_sklearn._data.rows import chunks, is_frame, library
 
-__all__ = ["Hashes", "fingerprint", "matches", "row_hashes"]
+__all__ = ["Hashes", "fingerprint", "labels_fingerprint", "matches", "row_hashes"]
 
 
 def row_hashes(X: Any, y: NDArray[Any]) -> Hashes:
@@ -34,6 +34,11 @@ def row_hashes(X: Any, y: NDArray[Any]) -> Hashes:
 def fingerprint(hashes: Hashes) -> str:
     """Digest the rows and their order."""
     return hashlib.sha256(hashes.astype("<u8").tobytes()).hexdigest()[:32]
+
+
+def labels_fingerprint(y: NDArray[Any]) -> str:
+    """Digest y alone."""
+    return fingerprint(_of_rows(y))
 
 
 def matches(stored_fingerprint: str, X: Any, y: NDArray[Any]) -> bool:

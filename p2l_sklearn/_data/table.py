@@ -65,7 +65,8 @@ class Table:
 
     def is_per_row(self, name: str) -> bool:
         """Tell whether a fit parameter has an entry for each row of X."""
-        return n_rows(self.params[name]) == len(self.y) and not is_validation_data(name)
+        is_other = is_validation_data(name) or name.endswith("_init")  # As coef_init.
+        return n_rows(self.params[name]) == len(self.y) and not is_other
 
 
 def is_validation_data(name: str) -> bool:

@@ -1,6 +1,7 @@
 """The Pick-to-Learn loop: the paper's Algorithm 2, and its Algorithm 1 at R = 1.
 
-The loop sees row positions and losses, never the data.
+The loop sees row positions and losses, never the data. A goal says when to stop and
+what may be claimed, and a schedule gives R, the number of picks in each round.
 """
 
 from collections.abc import Callable
@@ -101,7 +102,7 @@ def run(
         fast = trainee.fast_losses(rows)
         scored = goal.rank(fast or trainee.losses(rows, goal.picks_passing_rows))
         if goal.has_too_few_failures(scored, count):
-            # These rows ended the training, which is an influence: they are picks.
+            # The model would differ without these rows, so they count as picks.
             stop_reason, too_few = "few_failures", scored.worst(scored.n_failing)
             final = None if fast else scored
             break

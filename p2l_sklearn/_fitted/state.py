@@ -64,6 +64,7 @@ class Fit:
     sample_rows: Positions
     sample_losses: Floats
     known_rows: Hashes  # Of all rows that this model, or its initial model, has seen.
+    labels_fingerprint: str = ""
     has_hashes_of_0_2_0: bool = False  # That release hashed dates another way.
     bias_warning: str  # For predict_proba. Empty if there is nothing to warn of.
 

@@ -35,7 +35,7 @@ _ROW_WISE = (
 def check_steps_ahead(pipeline: Pipeline) -> None:
     """Raise if a step before the last may have learnt from the certifying rows."""
     for index, (name, step) in enumerate(pipeline.steps[:-1]):
-        if not _is_safe(step):
+        if not is_safe_ahead(step):
             raise ValueError(
                 f"No certificate holds: the step {name!r} ({type(step).__name__}) was "
                 "fitted on all rows, the certifying ones included, and is not known "
@@ -65,7 +65,8 @@ def frozen_step_caveats(steps: list[Any]) -> list[str]:
     return [trained_before(type(part.estimator).__name__) for part in frozen]
 
 
-def _is_safe(step: Any) -> bool:
+def is_safe_ahead(step: Any) -> bool:
+    """Tell whether a step learns nothing in fit, and treats each row on its own."""
     kind = type(step)
     if is_passthrough(step) or isinstance(step, FrozenEstimator) or kind in _ROW_WISE:
         return True
@@ -76,14 +77,14 @@ def _is_safe(step: Any) -> bool:
             isinstance(function, np.ufunc) and function.signature is None
         )
     if kind is ColumnTransformer:
-        return _is_safe(step.remainder) and all(
-            _is_safe(part)
+        return is_safe_ahead(step.remainder) and all(
+            is_safe_ahead(part)
             and (not callable(columns) or type(columns) is make_column_selector)
             for _, part, columns in step.transformers
         )
     if kind is Pipeline or kind is FeatureUnion:
         named = step.steps if kind is Pipeline else step.transformer_list
-        return all(_is_safe(part) for _, part in named)
+        return all(is_safe_ahead(part) for _, part in named)
     return False
 
 

@@ -17,11 +17,12 @@ from p2l_sklearn._validation.inputs import check_X
 
 # A single-precision model's last digits depend on which rows share a batch.
 RELATIVE_TOLERANCE = 1e-4
+_ROWS_MEASURED = 12
 _MOST_ROUNDING = 0.05  # As a share of the typical loss. More is a real difference.
 
 
 def are_same_rows(fit: Fit, X: Any, y: NDArray[Any]) -> bool | None:
-    """Tell whether these are the fit's rows, in order. None if it kept no digest."""
+    """Tell whether these are the fit's rows, in order. None if it kept no record."""
     if fit.certificate.fingerprint is None:
         return None
     if not n_rows(X) == len(y) == fit.n_rows:
@@ -82,13 +83,18 @@ def rounding_tolerance(fit: Fit, X: Any, y: NDArray[Any]) -> float:
     stored = np.abs([*fit.sample_losses, *fit.history[-1].losses])
     if not len(stored := stored[np.isfinite(stored)]):
         return 0.0
-    rows = np.concatenate([fit.sample_rows, fit.picks])[:12]
+    rows = np.concatenate([fit.sample_rows, fit.picks])[:_ROWS_MEASURED]
     allowance = fit.predictor.rounding_allowance(X, y, rows, 0.0)
     return min(allowance, _MOST_ROUNDING * float(np.median(stored)))
 
 
-def first_differing_row(first: Predictor, second: Predictor, X: Any) -> int | None:
-    """Return the first row of X on which two predictors' models give other outputs."""
+def first_differing_row(
+    first: Predictor, second: Predictor, X: Any, y: NDArray[Any]
+) -> int | None:
+    """Return the first row on which two predictors give other outputs or losses."""
+    # Losses too: a change can be large for the errors, and tiny for the predictions.
+    rows = np.arange(len(y))
+    differs = differ(first.losses(X, y, rows).losses, second.losses(X, y, rows).losses)
     for method in ("predict", "decision_function", "predict_proba"):
         are_labels = method == "predict" and len(first.classes) > 0
         a, b = (
@@ -97,9 +103,8 @@ def first_differing_row(first: Predictor, second: Predictor, X: Any) -> int | No
         )
         if a.shape != b.shape:
             return 0
-        if (differs := (a != b if are_labels else differ(a, b)).any(axis=1)).any():
-            return int(differs.argmax())
-    return None
+        differs |= (a != b if are_labels else differ(a, b)).any(axis=1)
+    return int(differs.argmax()) if differs.any() else None
 
 
 def differ(stored: NDArray[Any], new: NDArray[Any], tolerance: float = 0.0) -> Mask:
@@ -123,12 +128,12 @@ def _agrees_with_itself(fit: Fit, y: NDArray[Any]) -> bool:
 
 
 def _has_same_losses(fit: Fit, scored: RowLosses, tolerance: float) -> bool:
-    """Compare the losses that the fit stored: the sample's and the last picks'."""
+    """Compare the losses that the fit kept: of a few rows, and of the last picks."""
     last = fit.history[-1]
     rows = np.array([*fit.sample_rows, *last.picks], dtype=np.intp)
     stored = np.array([*fit.sample_losses, *last.losses])
     now = scored.among(np.searchsorted(fit.certifying, rows))
-    # For a last pick that passes, the fit may have stored no true loss.
+    # A row that only the faster scoring failed was stored with a loss of zero.
     is_known = now.fails | (np.arange(len(rows)) < len(fit.sample_rows))
     return not differ(stored[is_known], round_up(now.losses)[is_known], tolerance).any()
 
@@ -146,9 +151,10 @@ def _has_same_failures(
     if fit.threshold is not None:
         is_near = np.isclose(scored.losses, fit.threshold, rtol=0, atol=tolerance)
     unpicked = loss.ranked(y[rows]) & ~np.isin(rows, fit.picks)
+    # No unpicked row fails, unless a target was missed and nothing is certified.
     if fit.certificate.risk_bound < 1 and (fails & unpicked & ~is_near).sum() > 1:
         return False
-    if loss.finds_threshold:  # The history counts every row as failing.
+    if loss.finds_threshold:  # There was no threshold yet, so no count to compare.
         return True
     *earlier, last = fit.history
     in_last = ~np.isin(rows, [row for entry in earlier for row in entry.picks])

@@ -116,10 +116,10 @@ class Refitter:
         self.learner = learner
         self.n_cold_starts += 1
         if learner.is_set_by_first_list and len(data) > 2 * self._n_pretraining:
-            self._restart_at = 2 * len(data)  # A few picks are too few to fix a scaler.
+            self._restart_at = 2 * len(data)  # So few rows make a poor scaler.
 
     def _keep_previous_model(self, error: Exception) -> None:
-        """Keep the previous model, unless the base evidently can never be fitted."""
+        """Go on, unless no fit has succeeded yet and evidently none ever will."""
         if self.learner is None and isinstance(error, TypeError):
             raise error  # A wrong parameter or argument, which more rows can't mend.
         if self.errors:  # A traceback would keep its copy of the list alive.

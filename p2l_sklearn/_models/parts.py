@@ -42,17 +42,17 @@ def tags_of(estimator: Any) -> Tags:
     return get_tags(estimator if declares else BaseEstimator())
 
 
-def has_own_code(*estimators: Any) -> bool:
-    """Tell whether any part is code that we don't know, such as the user's own.
+def has_unknown_code(*estimators: Any) -> bool:
+    """Tell whether any part is from outside scikit-learn, XGBoost and LightGBM.
 
     Such code may draw from a global generator, or look at other rows in its batch.
     """
-    return any(map(_is_own_code, parts(estimators)))
+    return any(map(_is_unknown_code, parts(estimators)))
 
 
-def _is_own_code(part: Any) -> bool:
+def _is_unknown_code(part: Any) -> bool:
     if isinstance(part, FrozenEstimator):
-        return has_own_code(part.estimator)
+        return has_unknown_code(part.estimator)
     if not hasattr(part, "fit"):
         is_stock = isinstance(part, np.ufunc | make_column_selector)
         return callable(part) and not is_stock

@@ -13,15 +13,17 @@ from sklearn.model_selection import ParameterGrid
 from p2l_sklearn._data.batches import map_rows
 from p2l_sklearn._data.rows import take
 from p2l_sklearn._engine.ranking import Positions
-from p2l_sklearn._errors import CertificateWarning, is_out_of_memory
+from p2l_sklearn._errors import Attempt, CertificateWarning, is_out_of_memory
 from p2l_sklearn._fitted.predictor import Predictor
-from p2l_sklearn._fitted.state import Fit, P2LEstimator, fit_of
+from p2l_sklearn._fitted.state import Fit, P2LEstimator, base_of, fit_of, task_of
 from p2l_sklearn._learners.seeding import draw_seed
 from p2l_sklearn._models.cloning import clone_any
 from p2l_sklearn._training.fitting import fit_estimator
 from p2l_sklearn._training.held_warnings import holding_warnings
 from p2l_sklearn._training.solve import Abandoned
 from p2l_sklearn._validation.fit_params import FitArguments
+from p2l_sklearn._validation.inputs import make_table
+from p2l_sklearn._validation.parameters import Parameters
 
 
 class Trial(NamedTuple):
@@ -52,6 +54,18 @@ def make_candidates(
     shared = clone(estimator).set_params(random_state=draw_seed(estimator.random_state))
     candidates = [clone(shared).set_params(**clone_any(point)) for point in points]
     return points, candidates
+
+
+def check_data(candidates: list[P2LEstimator], data: FitArguments) -> None:
+    """Raise the first candidate's error, if X and y are valid for none of them."""
+    errors = []
+    for model in candidates:
+        with Attempt() as attempt, holding_warnings():
+            make_table(data, Parameters.of(model), base_of(model), task_of(model))
+        if attempt.error is None:
+            return
+        errors.append(attempt.error)
+    raise errors[0]
 
 
 def try_candidate(

@@ -17,6 +17,7 @@ from p2l_sklearn._engine.ranking import Floats
 from p2l_sklearn._fitted.state import ChargedSearch, P2LEstimator, forget_fit
 from p2l_sklearn._selection.candidates import (
     Trial,
+    check_data,
     make_candidates,
     try_candidate,
 )
@@ -108,6 +109,7 @@ class P2LSearch(ChargedSearch):
         for name in sorted({name for point in points for name in point}):
             results[f"param_{name}"] = [point.get(name) for point in points]
         data = FitArguments(indexable(X), y, groups, seen, fit_params)
+        check_data(candidates, data)  # Bad input loses no earlier fit.
         forget_fit(self)  # If no candidate can be fitted, no certificate may remain.
         index, winner, errors = self._run(candidates, data, results)
         if winner is None or winner.model is None:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from sklearn.utils.validation import validate_data
 
-from p2l_sklearn._data.fingerprint import fingerprint
+from p2l_sklearn._data.fingerprint import fingerprint, labels_fingerprint
 from p2l_sklearn._data.rows import has_columns, plain_label
 from p2l_sklearn._engine.choice import as_data
 from p2l_sklearn._fitted.state import Choices, Fit, P2LEstimator, forget_fit, keep_fit
@@ -85,5 +85,6 @@ def _record(problem: Problem, solution: Solution[EstimatorTrainee]) -> Fit:
         sample_rows=sample,
         sample_losses=trainee.losses(sample).losses,
         known_rows=np.concatenate([problem.hashes, inherited]),
+        labels_fingerprint=labels_fingerprint(problem.table.y),
         bias_warning=bias_warning(problem, trainee),
     )

@@ -12,13 +12,14 @@ from scipy.stats import binom
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from p2l_sklearn._data.fingerprint import Hashes, row_hashes
+from p2l_sklearn._data.fingerprint import Hashes, labels_fingerprint, row_hashes
 from p2l_sklearn._data.hashes_0_2_0 import row_hashes_0_2_0
 from p2l_sklearn._data.rows import has_columns
 from p2l_sklearn._data.table import Table
 from p2l_sklearn._engine.ranking import Positions
 from p2l_sklearn._engine.split import Split
 from p2l_sklearn._fitted.state import P2LEstimator, fit_of
+from p2l_sklearn._fitted.steps import is_safe_ahead
 from p2l_sklearn._models.pipelines import last_step, transform
 
 UNKNOWN_ROWS = (
@@ -27,8 +28,12 @@ UNKNOWN_ROWS = (
 )
 _NOT_COMPARABLE = (
     "These rows can't be compared with those that initial_estimator was fitted on, as "
-    "it had other columns or is from an older release. The certificate holds only if "
-    "it never saw the certifying rows: mark any that it did with fit(X, y, seen=mask)."
+    "it had them in another form. The certificate holds only if it never saw the "
+    "certifying rows: mark any that it did with fit(X, y, seen=mask)."
+)
+_INHERITED = (
+    "initial_estimator's own certificate has a caveat, so it may rest on rows that "
+    "can't be checked. This one holds only if none of those is a certifying row."
 )
 
 
@@ -44,7 +49,9 @@ def check_initial_rows(
     for model, steps in _trained_models(initial, [], set()):
         if isinstance(model, P2LEstimator):
             known.append(fit_of(model).known_rows)
-            caveats += _compare(model, transform(steps, table.X), table.y, rows)
+            caveats += _compare(model, steps, table, rows)
+            if set(fit_of(model).certificate.caveats) - {UNKNOWN_ROWS}:
+                caveats.append(_INHERITED)
         else:
             caveats.append(UNKNOWN_ROWS)
     return np.concatenate(known), list(dict.fromkeys(caveats))
@@ -79,17 +86,26 @@ def _trained_models(
         yield from _trained_models(each, steps, visited)
 
 
-def _compare(model: P2LEstimator, X: Any, y: Any, rows: Positions) -> list[str]:
-    fit, X = fit_of(model), _with_its_columns(model, X)
+def _compare(
+    model: P2LEstimator, steps: list[Any], table: Table, rows: Positions
+) -> list[str]:
+    fit, y = fit_of(model), table.y
+    X = _with_its_columns(model, transform(steps, table.X))
     if X is None or not len(fit.known_rows):
         return [_NOT_COMPARABLE]
     hashes = by_value = row_hashes(X, y)
     if fit.has_hashes_of_0_2_0:
         hashes = row_hashes_0_2_0(X, y)
-    shared = np.sort(rows[np.isin(hashes[rows], fit.known_rows)])
-    if not len(shared):
-        # Where the two differ, the older hashes change with a column's dtype.
-        return [] if np.array_equal(hashes, by_value) else [_NOT_COMPARABLE]
+    is_known = np.isin(hashes, fit.known_rows)
+    # That no hash matches is no proof where there is reason to think the values moved.
+    if not is_known.any() and (
+        fit.labels_fingerprint == labels_fingerprint(y)  # The same table, edited.
+        or not all(map(is_safe_ahead, steps))  # fit_transform may round differently.
+        or not np.array_equal(hashes, by_value)  # Those hashes depend on dtypes.
+    ):
+        return [_NOT_COMPARABLE]
+    if not len(shared := np.sort(rows[is_known[rows]])):
+        return []
     found = (
         f"{len(shared)} certifying row(s), the first being row {shared[0]}, equal rows "
         "that initial_estimator was fitted on"

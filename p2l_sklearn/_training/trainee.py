@@ -17,7 +17,7 @@ from p2l_sklearn._learners.interrupts import passing_on_interrupts
 from p2l_sklearn._learners.refitter import Refitter
 from p2l_sklearn._learners.seeding import derive, global_seeds
 from p2l_sklearn._losses.rounding import rounding_allowance
-from p2l_sklearn._models.parts import has_finite_scores, has_own_code
+from p2l_sklearn._models.parts import has_finite_scores, has_unknown_code
 from p2l_sklearn._training.evaluator import RowEvaluator
 from p2l_sklearn._training.problem import Problem
 from p2l_sklearn._training.row_wise import check_row_wise
@@ -34,7 +34,7 @@ class EstimatorTrainee:
         """Fit the first model, on the split's pretraining rows."""
         self._problem, self._split = problem, split
         templates, table, loss = problem.templates, problem.table, problem.loss
-        self._has_own_code = has_own_code(
+        self._has_unknown_code = has_unknown_code(
             templates.first, templates.initial, problem.scale_template
         )
         # A row that is predicted rightly can still fail, by a NaN among its scores.
@@ -62,6 +62,7 @@ class EstimatorTrainee:
         weights = None
         if self._problem.reweights:
             # Each in batches of its own, so that no unpicked row can touch a weight.
+            # Only the last pick matters, but some models can't score a lone row.
             pretraining = self._all_losses(self._pretraining_evaluator)
             last_picks = self._all_losses(
                 RowEvaluator(self._problem.table, self._problem.loss, picks[-2:])
@@ -73,7 +74,7 @@ class EstimatorTrainee:
             return self.refitter.refit(replace(data, weights=weights))
 
     def fast_losses(self, rows: Positions) -> RowLosses | None:
-        """Score rows through the learner, if it lasts from round to round."""
+        """Score rows through the learner, if it resumes and so can cache."""
         if not self._problem.templates.learner.resumes:
             return None
         return self._by_learner(self.evaluator, rows)
@@ -85,7 +86,7 @@ class EstimatorTrainee:
             found = self.evaluator.by_model(
                 self._model, self._columns, rows, all_losses
             )
-        if self.refitter.is_constant:  # With no labels yet, it raises by design.
+        if self.refitter.is_constant:  # It raises if fitted on no rows: no surprise.
             self.evaluator.first_error = None
         return found
 
@@ -101,10 +102,10 @@ class EstimatorTrainee:
     def check_result(self) -> None:
         """Raise if the base could never be fitted, or mixes the rows of a batch."""
         problem, split = self._problem, self._split
-        has_half = 2 * len(self._training_rows) + 1 >= len(problem.table.y)
-        if self.refitter.is_constant and has_half:
+        is_long_enough = 2 * len(self._training_rows) + 1 >= len(problem.table.y)
+        if self.refitter.is_constant and is_long_enough:  # Half of X, or more.
             self.refitter.raise_if_never_fitted()
-        if self._has_own_code:
+        if self._has_unknown_code:
             # Certifying rows serve only if needed, and can only make the fit raise.
             rows = np.concatenate([split.pretraining_units, split.certifying])
             with self._seeded():
@@ -114,14 +115,15 @@ class EstimatorTrainee:
 
     def rounding_allowance(self, picks: Positions, loss: float) -> float:
         """Return what another batch could add to the last pick's loss."""
-        y, own_loss = self._problem.table.y, self._problem.loss
+        y, row_loss = self._problem.table.y, self._problem.loss
 
         def losses(rows: Positions) -> Any:
-            return own_loss.of_model(self._model, self._inputs(rows), y[rows]).losses
+            return row_loss.of_model(self._model, self._inputs(rows), y[rows]).losses
 
+        # A few rows near the threshold, and a few others in case those can't be scored.
         rows = np.concatenate([picks[-4:], self._split.pretraining[:3]])
         with self._seeded():
-            precision = own_loss.precision(
+            precision = row_loss.precision(
                 self._model, self._inputs(picks[-2:]), y[self._split.training(picks)]
             )
             return rounding_allowance(losses, rows, loss, precision)
@@ -155,7 +157,7 @@ class EstimatorTrainee:
     def _seeded(self) -> Iterator[None]:
         """Seed by the list's length, so that no draw depends on the rows scored."""
         seeds: Any = nullcontext()
-        if self._has_own_code:
+        if self._has_unknown_code:
             size = len(self._training_rows)
             seeds = global_seeds(derive(derive(self._problem.seed, 2), size))
         with seeds, passing_on_interrupts():

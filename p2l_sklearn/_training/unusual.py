@@ -26,6 +26,8 @@ _REMEDIES = {
 
 def check_unusual_values(problem: Problem) -> None:
     """Raise if X holds such a value, and the estimator can't be fitted with it."""
+    if problem.parameters.only_certifies:
+        return
     X, base = as_grid(problem.table.X), problem.templates.first
     is_strict = needs_finite_numbers(base)
     for kind, cells in unusual_cells(X, as_numbers=is_strict).items():

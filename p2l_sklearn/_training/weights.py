@@ -1,4 +1,4 @@
-"""Stand-in weights, which keep a refitted model's probabilities unbiased.
+"""Stand-in weights, which remove most of the bias that picks give to probabilities.
 
 The training list holds the hard certifying rows and none of the easy ones. So the
 easy pretraining rows get extra weight, and stand in for the rows that were not picked.
@@ -11,16 +11,14 @@ from numpy.typing import NDArray
 from p2l_sklearn._engine.ranking import Floats, Mask, Positions, RowLosses, round_up
 from p2l_sklearn._engine.split import Split
 
-_DEVIATIONS = (
-    2.0  # A shortfall of hard rows beyond this many is not put down to chance.
-)
+_DEVIATIONS = 2.0  # Standard deviations, of a count of hard rows.
 
 
 class StandInWeights:
-    """Tracks which pretraining units are hard: had they certified, they'd be picks."""
+    """Tracks which pretraining units are hard: those that rank above a pick."""
 
     def __init__(self, split: Split, strata: NDArray[np.generic], ranked: Mask) -> None:
-        """For each row of X: its class, and whether rows like it can be picked."""
+        """Take each row's class, and whether the loop may pick rows like it."""
         self._split, self._strata = split, strata
         self._is_ranked = ranked[split.pretraining_units]
         self.units = split.pretraining_units[self._is_ranked]
@@ -38,7 +36,7 @@ class StandInWeights:
         self._is_hard |= _outranks(scored, last_picks)
         self._allow_for_overfitting(scored, picks)
         split, is_easy = self._split, ~self._is_hard
-        # A unit of a class that is never picked stands in for its even share.
+        # With target_class, other classes are never picked, and so are all easy.
         weights = np.full(len(self._is_ranked), 1 + split.n / len(self.units))
         extra = (split.n - len(picks)) / max(1, int(is_easy.sum()))
         weights[self._is_ranked] = 1 + extra * is_easy
@@ -58,6 +56,7 @@ class StandInWeights:
         for name, count in zip(names, counts, strict=True):
             members = strata == name
             shortfall = count * ratio - np.count_nonzero(self._is_hard & members)
+            # The picks and the hard units are two Poisson counts of the same rate.
             if shortfall > _DEVIATIONS * np.sqrt(count * ratio * (1 + ratio)):
                 easy = np.flatnonzero(members & ~self._is_hard)
                 self._is_hard[easy[scored.among(easy).worst(round(shortfall))]] = True

@@ -45,6 +45,12 @@ class Parameters:
     target_class: Any = None
     scale_estimator: Any = None
 
+    @property
+    def only_certifies(self) -> bool:
+        """Whether ``initial_estimator`` is certified as it is, without any refit."""
+        has_no_refit = self.max_rounds == 0 or self.pick_budget == 0
+        return self.initial_estimator is not None and has_no_refit
+
     @classmethod
     def of(cls, estimator: Any) -> Self:
         """Read them from an estimator."""
@@ -62,7 +68,8 @@ def check_parameters(parameters: Parameters, base: Any, task: Task) -> list[str]
             "pretrain_size=0 and pick_budget=0."
         )
     _check_model("estimator", base, _TO_FIT, task)
-    _check_loss(parameters.loss, parameters.decision_threshold, base, task)
+    scored = parameters.initial_estimator if parameters.only_certifies else base
+    _check_loss(parameters.loss, parameters.decision_threshold, scored, task)
     if parameters.initial_estimator is not None:
         _check_initial(parameters.initial_estimator, task)
     _check_combination(parameters)

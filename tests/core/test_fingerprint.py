@@ -174,7 +174,8 @@ def stored():
         "print(*(fingerprint(row_hashes(X, y)) for X in tables))"
     )
     tables = pickle.dumps(([*PLAIN, pd.DataFrame(UNUSUAL)], Y))
-    path = os.environ | {"PYTHONPATH": str(RELEASE)}
+    ahead = os.pathsep.join([str(RELEASE), os.environ.get("PYTHONPATH", "")])
+    path = os.environ | {"PYTHONPATH": ahead.rstrip(os.pathsep)}
     command = [sys.executable, "-P", "-c", code]
     digests = subprocess.check_output(command, input=tables, env=path).decode().split()
     return list(zip(pickle.loads(tables)[0], digests, strict=True))

@@ -78,3 +78,32 @@ def test_a_dok_matrix_gives_what_csr_gives(convert):
     assert found.certificate_ == expected.certificate_
     np.testing.assert_array_equal(found.predict(convert(X)), expected.predict(X))
     assert replay(found, convert(X), y)
+
+
+def test_a_change_that_is_small_beside_the_predictions_is_caught():
+    X, y = line()
+    model = P2LRegressor(Ridge(), random_state=0).fit(X, y + 1e5)
+    assert replay(model, X, y + 1e5)
+    model.estimator_.intercept_ += 1
+    assert not replay(model, X, y + 1e5).predictions_agree
+
+
+def test_none_and_a_missing_category_raise_in_a_certifying_row():
+    rows, frame = X.tolist(), pd.DataFrame(X.round()).astype({0: "category"})
+    rows[399][1], frame.iloc[399, 0] = None, np.nan
+    model = P2LClassifier(make_pipeline(StandardScaler(), LogisticRegression()))
+    for holes in (rows, frame):
+        with pytest.raises(ValueError, match="contains NaN, first in row 399"):
+            model.set_params(shuffle=False).fit(holes, y)
+
+
+def test_a_trained_model_is_not_held_to_what_the_default_estimator_takes():
+    frame = (
+        pd.DataFrame(X).add_prefix("x").assign(kind="a").astype({"kind": "category"})
+    )
+    frame.iloc[::9, 0] = np.nan
+    trained = HistGradientBoostingClassifier(max_iter=20).fit(frame[:200], y[:200])
+    model = P2LClassifier(
+        initial_estimator=trained, pretrain_size=0, pick_budget=0, loss="cross_entropy"
+    )
+    assert model.fit(frame[200:], y[200:]).risk_bound_ < 0.3

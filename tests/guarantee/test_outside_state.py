@@ -54,7 +54,8 @@ def test_a_backbone_in_a_closure_is_copied(is_frozen, recwarn):
     assert weights(backbone) == before
     backbone[0].weight.data += 1
     np.testing.assert_array_equal(model.predict_proba(X), expected)
-    assert bool(model.certificate_.caveats) == bool(recwarn) == (not is_frozen)
+    assert [str(each.message) for each in recwarn[:1]] == [*model.certificate_.caveats]
+    assert "never trained on these rows" in model.certificate_.caveats[0]
 
 
 @pytest.mark.parametrize("how", [{"load_best": True}, {}])

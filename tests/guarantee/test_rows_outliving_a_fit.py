@@ -13,6 +13,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier, VotingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Perceptron, Ridge
@@ -140,6 +141,7 @@ def with_forests_output(transformer):
         make_pipeline("passthrough", FrozenEstimator(FOREST)),
         VotingClassifier([("deep", make_pipeline(FrozenEstimator(FOREST)))]),
         with_forests_output(FunctionTransformer(FOREST.predict_proba)),
+        with_forests_output(FunctionTransformer(lambda X: FOREST.predict_proba(X))),
         with_forests_output(FunctionTransformer(partial(FOREST.predict_proba))),
     ],
 )
@@ -160,6 +162,26 @@ def test_a_trained_scale_or_a_continued_booster_gives_a_caveat():
     assert "init_model was trained before" in str(booster.certificate_)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_other_libraries_models_and_given_weights_give_a_caveat():
+    trained = cases.xgboost().fit(X, y)
+    base = with_forests_output(FunctionTransformer(trained.predict_proba))
+    assert "XGBClassifier was" in str(P2LClassifier(base).fit(X, y).certificate_)
+    model = P2LClassifier(Perceptron(), pretrain_size=3)
+    assert "coef_init was" in str(model.fit(X, y, coef_init=np.ones(6)).certificate_)
+    assert not model.fit(X[:6], y[:6], coef_init=np.zeros(6)).certificate_.caveats
+
+
+class Underscored(Ridge):
+    def __init__(self, lambda_=1.0):
+        super().__init__(lambda_)
+        self.lambda_, self.model_ = lambda_, None
+
+
+def test_an_unfitted_estimator_with_such_names_needs_no_caveat():
+    assert not P2LRegressor(Underscored()).fit(*line()).certificate_.caveats
+
+
 def test_a_fitted_base_is_cloned_and_needs_no_caveat():
     assert not P2LClassifier(FOREST, max_rounds=0).fit(X, y).certificate_.caveats
 
@@ -170,7 +192,7 @@ NUMBERS = make_column_transformer(("passthrough", ["x0", "x1", "x2", "x3"]))
 MODEL = P2LClassifier(
     make_pipeline(NUMBERS, LogisticRegression()), max_rounds=0, random_state=0
 )
-OTHERS = FRAME.assign(x0=FRAME["x0"] + 1e-3)
+OTHERS, OTHER_Y = FRAME.assign(x0=FRAME["x0"] + 1e-3)[::-1], y[::-1]
 
 
 def starting_from(initial):
@@ -190,17 +212,19 @@ def test_seen_rows_are_noticed_in_another_form(change):
     model = starting_from(clone(MODEL).fit(FRAME, y))
     with pytest.raises(ValueError, match="seen=mask"):
         model.fit(change(FRAME), y)
-    assert not model.fit(change(OTHERS), y).certificate_.caveats
+    assert not model.fit(change(OTHERS), OTHER_Y).certificate_.caveats
 
 
 @pytest.mark.parametrize(
     "wrap",
     [
-        lambda first: starting_from(first).fit(OTHERS.assign(unused=1.0), y),
-        lambda first: starting_from(starting_from(first).fit(OTHERS, y)).fit(
-            OTHERS.assign(x1=0.0), y
+        lambda first: starting_from(first).fit(OTHERS.assign(unused=1.0), OTHER_Y),
+        lambda first: starting_from(starting_from(first).fit(OTHERS, OTHER_Y)).fit(
+            OTHERS.assign(x1=0.0), OTHER_Y
         ),
-        lambda first: CalibratedClassifierCV(FrozenEstimator(first)).fit(OTHERS, y),
+        lambda first: CalibratedClassifierCV(FrozenEstimator(first)).fit(
+            OTHERS, OTHER_Y
+        ),
     ],
 )
 def test_seen_rows_are_noticed_further_down(wrap):
@@ -218,13 +242,30 @@ def test_seen_rows_are_noticed_behind_steps_two_levels_down():
 
 def test_a_model_that_starts_from_itself_keeps_what_it_has_seen():
     model = clone(MODEL).fit(FRAME, y)
-    model.set_params(initial_estimator=deepcopy(model)).fit(OTHERS, y)
+    model.set_params(initial_estimator=deepcopy(model)).fit(OTHERS, OTHER_Y)
     with pytest.raises(ValueError, match="seen=mask"):
         model.set_params(initial_estimator=model).fit(FRAME, y)
 
 
-def test_rows_that_cannot_be_compared_give_a_caveat():
+@pytest.mark.parametrize(
+    "edited", [FRAME.drop(columns="when"), FRAME.assign(x5=0.0), FRAME.round({"x0": 2})]
+)
+def test_rows_that_cannot_be_compared_give_a_caveat(edited):
     model = starting_from(clone(MODEL).fit(FRAME, y))
     with pytest.warns(CertificateWarning, match="can't be compared"):
-        model.fit(FRAME.drop(columns="when"), y)
+        model.fit(edited, y)
     assert "can't be compared" in str(model.certificate_)
+
+
+def test_rows_behind_a_fitted_step_cannot_be_compared():
+    first = make_pipeline(PCA(3), P2LClassifier(random_state=0)).fit(X, y)
+    with pytest.warns(CertificateWarning, match="can't be compared"):
+        P2LClassifier(initial_estimator=first, max_rounds=0).fit(*blobs(seed=1))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_initial_models_caveat_is_passed_on():
+    base = FixedThresholdClassifier(FrozenEstimator(FOREST))
+    first = P2LClassifier(base, max_rounds=0).fit(*blobs(seed=1))
+    with pytest.warns(CertificateWarning, match="own certificate has a caveat"):
+        P2LClassifier(initial_estimator=first, max_rounds=0).fit(X, y)

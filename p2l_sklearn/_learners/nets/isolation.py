@@ -90,7 +90,8 @@ def check_starting_weights(net: Any) -> list[str]:
     weights: list[torch.Tensor] = [
         weight for module in modules for weight in module.parameters()
     ]
-    weights += [tensor for tensor in _shared_tensors(net) if tensor.requires_grad]
+    shared = _shared_tensors(net)
+    weights += [tensor for tensor in shared if tensor.requires_grad]
     if weights and (net.initialized_ or any(w.grad is not None for w in weights)):
         raise SetupError(
             "The net holds a module instance that has been fitted, and its clones "
@@ -101,7 +102,8 @@ def check_starting_weights(net: Any) -> list[str]:
         "The net holds a module instance, so training starts from the weights in it. "
         "The certificate holds only if they were never trained on these rows."
     )
-    return [caveat] if weights else []
+    has_frozen_layers = any(isinstance(each, torch.nn.Parameter) for each in shared)
+    return [caveat] if weights or has_frozen_layers else []
 
 
 def _shared_tensors(net: Any) -> list[torch.Tensor]:
