@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ def problems() -> Iterator[Problem]:
 
 
 def measure(problem: Problem) -> dict[str, Any]:
-    """Time a plain fit and two certified fits."""
+    """Time a plain fit, a hold-out's fit and predictions, and two certified fits."""
     name, base, X, y = problem
     wrapper = P2LRegressor if y.dtype.kind == "f" else P2LClassifier
 
@@ -57,7 +58,13 @@ def measure(problem: Problem) -> dict[str, Any]:
         times += [timed(lambda s=s: function(s))[0] for s in (1, 2) if times[0] < 1.5]
         return float(np.median(times))
 
+    def hold_out(seed: int) -> None:
+        cut = round(0.7 * len(y))
+        with suppress(ValueError):  # An encoder refuses categories that it never saw.
+            clone(base).fit(X[:cut], y[:cut]).predict(X[cut:])
+
     with warnings.catch_warnings(action="ignore"):
+        held_out = median(hold_out)
         plain = median(lambda _: clone(base).fit(X, y))
         default = median(lambda seed: wrapper(base, random_state=seed).fit(X, y))
         budget = median(
@@ -67,6 +74,7 @@ def measure(problem: Problem) -> dict[str, Any]:
         "Base": name,
         "Rows": f"{len(y):,}",
         "Plain fit, s": f"{plain:.3g}",
+        "Hold-out": held_out / plain,
         "Default": default / plain,
         "Budget": budget / plain,
     }

@@ -62,7 +62,9 @@ class KernelLearner(Learner):
         if len(self.task.classes(data.y)) != len(self._classes):
             return False
         new = np.arange(len(self._data), len(data))
-        self._solve(estimator, data, np.concatenate([self._kept, new]))
+        self._floats.of(data.X, len(data))  # This checks the new rows.
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            self._solve(estimator, data, np.concatenate([self._kept, new]))
         return True
 
     def finish(self) -> Any:
@@ -153,7 +155,8 @@ def _fixed_gamma(gamma: Any, X: Any) -> Any:
 
 def _kernel(machine: Any, X: Any, Y: Any) -> Floats:
     settings = {name: getattr(machine, name) for name in ("gamma", "degree", "coef0")}
-    with config_context(assume_finite=True):  # Each row was checked when converted.
+    # Each row was checked when it was converted.
+    with config_context(assume_finite=True, skip_parameter_validation=True):
         values = pairwise_kernels(X, Y, machine.kernel, filter_params=True, **settings)
     return np.asarray(values)
 

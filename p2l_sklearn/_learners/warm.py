@@ -10,7 +10,9 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from p2l_sklearn._data.table import TrainingList
 from p2l_sklearn._learners.base import Learner
 from p2l_sklearn._losses.base import Loss
+from p2l_sklearn._losses.classes import Margin
 from p2l_sklearn._models.cloning import clone_any
+from p2l_sklearn._models.outputs import Outputs
 from p2l_sklearn._tasks.base import Task
 
 # A list, because forests and boosters have the parameter too and ignore new rows.
@@ -74,6 +76,14 @@ class WarmLearner(Learner):
             model.best_loss_, model.best_validation_score_ = np.inf, -np.inf
         self.model, self._size = data.fit(model), len(data)
         return True
+
+    def outputs(self, prepared: Any) -> Outputs:
+        """Read a linear classifier's predictions off its scores, to save a pass."""
+        if not (isinstance(self.model, _LINEAR) and isinstance(self.loss, Margin)):
+            return super().outputs(prepared)
+        scores = np.asarray(self.model.decision_function(prepared), dtype=float)
+        best = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)
+        return Outputs(self.model.classes_[best], self.model.classes_, scores)
 
     def _has_same_classes(self, data: TrainingList) -> bool:
         known = getattr(self.model, "classes_", [])

@@ -63,7 +63,9 @@ def fit_estimator(
 def _record(problem: Problem, solution: Solution[EstimatorTrainee]) -> Fit:
     trainee, certificate = solution.trainee, solution.certificate
     sample = problem.split.certifying[:_SAMPLE_SIZE].copy()
-    inherited = problem.inherited[~np.isin(problem.inherited, problem.hashes)]
+    inherited = problem.inherited
+    if len(inherited):  # Or isin would sort all the hashes for nothing.
+        inherited = np.unique(inherited[~np.isin(inherited, problem.hashes)])
     return Fit(
         predictor=trainee.predictor(
             solution.claim.threshold, certificate.region_threshold
