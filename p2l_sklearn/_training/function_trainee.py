@@ -37,7 +37,7 @@ class FunctionTrainee:
         self.n_fit_calls = 0
         self.fit_errors: list[Exception] = []
         self.first_loss_error: Exception | None = None
-        self.model = deepcopy(initial)
+        self.model, self.trained_on = deepcopy(initial), split.pretraining
         if len(split.pretraining):
             self._decide(split.pretraining)
 
@@ -67,6 +67,10 @@ class FunctionTrainee:
         self.first_loss_error = self.first_loss_error or next(iter(errors), None)
         return apply_threshold(losses, self._threshold)
 
+    def n_failing(self, rows: Positions) -> int:
+        """Count the failing rows."""
+        return self.losses(rows).n_failing
+
     def check_result(self) -> None:
         """Nothing is known of the decision, so nothing can be checked."""
 
@@ -83,7 +87,7 @@ class FunctionTrainee:
             decision = self._fit(self._take(rows), self.model)
         if decision is None:
             raise TypeError("fit returned None. It must return the new decision.")
-        self.model = decision
+        self.model, self.trained_on = decision, rows
 
     def _losses(self, rows: Positions) -> Floats:
         losses = self._loss(self.model, self._take(rows))

@@ -80,9 +80,7 @@ def make_problem(
     seed, loss = draw_seed(parameters.random_state), make_loss(parameters, task)
     split = _draw(parameters, arguments, len(table.y), derive(seed, 0))
     hashes = row_hashes(table.X, table.y)
-    inherited, overlap = check_initial_rows(
-        parameters.initial_estimator, table, hashes, split
-    )
+    inherited, overlap = check_initial_rows(parameters.initial_estimator, table, split)
     first = make_template(base, derive(seed, 1))
     reweights = choice.choose_reweighting(first, parameters.reweight, task)
     changes = parameters.refit_params or {}
@@ -143,6 +141,7 @@ def make_request(problem: Problem, n_candidates: int) -> Request:
         pick_budget=parameters.pick_budget,
         max_rounds=parameters.max_rounds,
         refits_cold=problem.templates.learner.is_cold,
+        refits_are_slow=problem.templates.learner.is_slow,
     )
 
 

@@ -54,7 +54,8 @@ def test_a_backbone_in_a_closure_is_copied(is_frozen, recwarn):
     assert weights(backbone) == before
     backbone[0].weight.data += 1
     np.testing.assert_array_equal(model.predict_proba(X), expected)
-    assert bool(model.certificate_.caveats) == bool(recwarn) == (not is_frozen)
+    assert [str(each.message) for each in recwarn[:1]] == [*model.certificate_.caveats]
+    assert "never trained on these rows" in model.certificate_.caveats[0]
 
 
 @pytest.mark.parametrize("how", [{"load_best": True}, {}])
@@ -106,7 +107,8 @@ def test_a_forward_that_works_in_place_spoils_no_row():
 
 def test_a_frozen_step_is_the_models_own_copy():
     scaler = StandardScaler().fit(blobs(seed=1)[0])
-    model = fit(make_pipeline(FrozenEstimator(scaler), LogisticRegression()))
+    with pytest.warns(CertificateWarning, match="StandardScaler was trained before"):
+        model = fit(make_pipeline(FrozenEstimator(scaler), LogisticRegression()))
     expected = model.predict_proba(X)
     scaler.fit(9 * X)
     np.testing.assert_array_equal(model.predict_proba(X), expected)
