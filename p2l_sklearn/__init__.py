@@ -17,6 +17,7 @@ from p2l_sklearn._record.bounds import (
     risk_bound,
 )
 from p2l_sklearn._record.certificate import Certificate
+from p2l_sklearn._record.planning import required_rows
 from p2l_sklearn._reports.build import certified_report
 from p2l_sklearn._reports.claim import CertifiedClaim
 from p2l_sklearn._reports.evidence import Evidence
@@ -48,6 +49,7 @@ __all__ = [
     "holdout_bound",
     "pick_to_learn",
     "replay",
+    "required_rows",
     "risk_bound",
     "risk_bound_scorer",
 ]

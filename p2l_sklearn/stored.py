@@ -13,6 +13,8 @@ _HOMES = {
     "_scores.classes": "CrossEntropy Margin OwnClassLoss",
     "_scores.errors": "AbsoluteError OwnLoss QuantileError ScaledError",
     "_scores.cut_off": "CutOffClassifier OneClass",
+    "_reports.context": "Context",
+    "_reports.events": "Classes Event",
     "_learners.nets.inputs": "NetInput",
     "_learners.nets.settings": "PassOnInterrupt validate_on_training_rows",
     "_learners.nets.outside": "KeepBest OwnCopy",

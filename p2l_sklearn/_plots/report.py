@@ -1,20 +1,28 @@
-"""A report's bounds, by class and subgroup."""
+"""A report's estimates and bounds, by class and subgroup."""
 
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from p2l_sklearn._plots.base import Display, literal
+from p2l_sklearn._plots.base import Display
+from p2l_sklearn._plots.report_panels import draw_bars, draw_reliability
 from p2l_sklearn._record.wording import confidence
 from p2l_sklearn._reports.build import certified_report
-from p2l_sklearn._reports.layout import figure, metric_name
+from p2l_sklearn._reports.claim import CertifiedClaim, metric_of
 from p2l_sklearn._reports.report import Report
+
+Panel = tuple[Callable[..., None], list[CertifiedClaim]]
+
+_TALLEST = 60  # Inches. A larger figure would take gigabytes to draw.
 
 
 class ReportDisplay(Display):
-    """For each rate in a report, a bar over the values that it can still take.
+    """Each claim of a report: a bar over the values left open, and its estimate.
 
-    Claims about the size of a loss have another scale, and are left out.
+    Rates share the first panel. Costs and losses get panels with scales of their own,
+    and each class's calibration is a reliability diagram.
 
     Parameters
     ----------
@@ -24,6 +32,9 @@ class ReportDisplay(Display):
     Attributes
     ----------
     ax_ : matplotlib Axes
+        The first panel.
+    axes_ : list of matplotlib Axes
+        All panels that were drawn.
     figure_ : matplotlib Figure
     """
 
@@ -38,48 +49,38 @@ class ReportDisplay(Display):
         return cls(certified_report(estimator, X, y, **options)).plot(ax=ax)
 
     def plot(self, ax: Any = None) -> Self:
-        """Draw on these axes, or on new ones."""
-        claims = [c for c in self.report.claims if "loss" not in c.metric]
-        if not claims:
-            raise ValueError("The report has no rate to plot, only sizes of a loss.")
-        is_new, ax = ax is None, self._axes(ax)
-        if is_new:
-            self.figure_.set_size_inches(7.5, 1.6 + 0.24 * len(claims))
-        names = [
-            metric_name(c) + ("" if c.label is None else f": {c.label}") for c in claims
-        ]
-        rows = list(dict.fromkeys(names))
-        subgroups = list(dict.fromkeys(c.subgroup for c in claims))
-        height = 0.8 / len(subgroups)
-        for place, subgroup in enumerate(subgroups):
-            own = [
-                (n, c)
-                for n, c in zip(names, claims, strict=True)
-                if c.subgroup == subgroup
-            ]
-            centres = (
-                np.array([rows.index(n) for n, _ in own]) - 0.4 + height * (place + 0.5)
-            )
-            ends = np.array(
-                [(c.bound, 1) if c.side == "lower" else (0, c.bound) for _, c in own]
-            )
-            name = "All rows" if subgroup is None else literal(f"Subgroup {subgroup}")
-            ax.barh(
-                centres,
-                np.ptp(ends, axis=1),
-                0.9 * height,
-                ends[:, 0],
-                label=name,
-                alpha=0.75,
-            )
-            for centre, (_, claim) in zip(centres, own, strict=True):
-                text = "too few rows" if claim.rows_needed else figure(claim)
-                ax.text(1.01, centre, text, va="center", fontsize="small")
-        ax.set_yticks(range(len(rows)), list(map(literal, rows)))
-        title = f"Where the truth lies, with confidence {confidence(self.report.delta)}"
-        ax.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5), xlabel=title)
-        if len(subgroups) > 1:
-            ax.legend(
-                loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False
-            )
+        """Draw all panels on a new figure, or one on each of the axes given."""
+        panels = self._panels()
+        self.axes_ = self._new_axes(panels) if ax is None else list(np.ravel(ax))
+        del self.axes_[len(panels) :]
+        self._axes(self.axes_[0])
+        subgroups = dict.fromkeys(claim.subgroup for claim in self.report.claims)
+        colours = {name: f"C{place % 10}" for place, name in enumerate(subgroups)}
+        for axes, (draw, claims) in zip(self.axes_, panels, strict=False):
+            draw(axes, claims, colours, confidence(self.report.delta))
+        place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
+        self.ax_.legend(**place, ncols=3, frameon=False, fontsize="small")
         return self
+
+    def _panels(self) -> list[Panel]:
+        scales: dict[str, list[CertifiedClaim]] = defaultdict(list)
+        diagrams: dict[Any, list[CertifiedClaim]] = defaultdict(list)
+        for claim in self.report.claims:
+            if claim.bin is None:
+                scales[metric_of(claim).axis].append(claim)
+            else:
+                diagrams[claim.label].append(claim)
+        rates_first = sorted(scales, key=lambda axis: axis != "rate")
+        bars: list[Panel] = [(draw_bars, scales[axis]) for axis in rates_first]
+        return bars + [(draw_reliability, claims) for claims in diagrams.values()]
+
+    def _new_axes(self, panels: list[Panel]) -> list[Any]:
+        heights = [
+            0.3 + 0.25 * len(claims) if draw is draw_bars else 3.6
+            for draw, claims in panels
+        ]
+        figure = self._axes(None).figure
+        figure.clear()
+        figure.set_size_inches(8, min(0.7 * (len(panels) + 1) + sum(heights), _TALLEST))
+        axes = figure.subplots(len(panels), height_ratios=heights, squeeze=False)
+        return list(axes.ravel())

@@ -1,92 +1,106 @@
-"""A report as a table, in text and in HTML. Every figure is rounded against itself."""
+"""A report's claims as a table with its notes. Every bound is rounded against itself."""
 
 import math
-from collections.abc import Sequence
-from html import escape
+from typing import TYPE_CHECKING
 
-from p2l_sklearn._record.record import Record
 from p2l_sklearn._record.wording import confidence, rounded_up
-from p2l_sklearn._reports.claim import CertifiedClaim
+from p2l_sklearn._reports.claim import CertifiedClaim, metric_of
+from p2l_sklearn._reports.evaluation import Output
+from p2l_sklearn._reports.markup import Paragraph, Table
+from p2l_sklearn._reports.names import quoted, shown
 
-_HEADER = ["metric", "class", "subgroup", "bound", "n", "k", "c", "δ", "table", ""]
+if TYPE_CHECKING:
+    from p2l_sklearn._reports.report import Report
+
+_HEADER = ["metric", "class", "subgroup", "estimate", "bound", "rows", ""]
+_OF_SCORES = (Output.SCORES, Output.PROBABILITIES)
 
 
-def as_text(claims: Sequence[CertifiedClaim], delta: float, fit: Record) -> str:
-    """Lay the claims out for a terminal."""
-    rows = _rows(claims)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([_heading(delta, fit), "", *lines, "", *_notes(claims, fit)])
+def summary(report: "Report") -> list[Paragraph | Table]:
+    """Return what a report prints."""
+    return [Paragraph(heading(report)), table(report), *map(Paragraph, notes(report))]
 
 
-def as_html(claims: Sequence[CertifiedClaim], delta: float, fit: Record) -> str:
-    """Lay the claims out for a notebook."""
+def heading(report: "Report") -> str:
+    """Say with which confidence the claims hold, and for what."""
+    is_grouped = report.certificate.unit == "group"
+    unit = "a random row of a new group" if is_grouped else "a new row"
+    return f"With confidence {confidence(report.delta)}, all of these hold for {unit}."
 
-    def line(cells: list[str], tag: str) -> str:
-        opening = f'<{tag} style="text-align:left">'
-        return f"<tr>{''.join(f'{opening}{escape(c)}</{tag}>' for c in cells)}</tr>"
 
-    header, *rows = _rows(claims)
-    table = line(header, "th") + "".join(line(row, "td") for row in rows)
-    notes = "".join(f"<p>{escape(note)}</p>" for note in _notes(claims, fit))
-    return (  # The two classes keep MathJax from reading a user's dollar signs.
-        '<div class="tex2jax_ignore mathjax_ignore">'
-        f"<p><b>{escape(_heading(delta, fit))}</b></p>"
-        f"<table>{table}</table>{notes}</div>"
-    )
+def table(report: "Report") -> Table:
+    """Return one line for each claim, without the columns that none uses."""
+    rows = [_HEADER, *map(_line, report.claims)]
+    used = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    return Table(list(zip(*used, strict=True)))
+
+
+def notes(report: "Report") -> list[str]:
+    """Return what a reader of the table must also know."""
+    fit, found = report.certificate, []
+    if report.context:
+        found.append(
+            f"{report.context.name}, on {report.context.n_certifying} certifying "
+            f"{fit.unit}s. {report.context.decision_rule}"
+        )
+    for note in (_on_picks(report), _on_prevalence(report)):
+        found += [note] * bool(note)
+    if fit.n_candidates > 1:
+        found.append(f"δ is also shared among {fit.n_candidates} candidates.")
+    return found + [f"Caveat: {text}" for text in fit.caveats]
+
+
+def number(claim: CertifiedClaim) -> str:
+    """Write a claim's bound."""
+    if claim.side == "lower":
+        return rounded_up(-claim.bound).removeprefix("-")
+    return rounded_up(claim.bound) if math.isfinite(claim.bound) else "∞"
 
 
 def figure(claim: CertifiedClaim) -> str:
     """Write a claim's bound with its side."""
-    if claim.side == "lower":
-        return f"≥ {rounded_up(-claim.bound).removeprefix('-')}"
-    return f"≤ {rounded_up(claim.bound) if math.isfinite(claim.bound) else '∞'}"
+    return f"{'≥' if claim.side == 'lower' else '≤'} {number(claim)}"
 
 
 def metric_name(claim: CertifiedClaim) -> str:
-    """Name a claim's metric, with any prevalence, quantile or cut-off."""
-    if claim.formula == "precision_at_prevalence":
-        return f"precision at prevalence {claim.evidence[0].value:g}"
-    if claim.formula == "area":
-        return f"{claim.metric} up to {claim.evidence[-1].value:g}"
-    return claim.metric + ("" if claim.quantile is None else f" {claim.quantile:g}")
+    """Name a claim's metric, with any prevalence, quantile, bin or limit."""
+    name, share = metric_of(claim).title, dict(claim.prevalence or ()).get(claim.label)
+    if claim.prevalence is None:
+        return name
+    return f"{name} at prevalence" + ("" if share is None else f" {share:g}")
 
 
-def _rows(claims: Sequence[CertifiedClaim]) -> list[list[str]]:
-    rows = [_HEADER]
-    for claim in claims:
-        names = ["" if x is None else str(x) for x in (claim.label, claim.subgroup)]
-        lead = [metric_name(claim), *names, figure(claim)]
-        # A mean rests on many nested events, which to_frame and to_dict list.
-        shown = claim.evidence[:1] if claim.formula == "area" else claim.evidence
-        for item in shown:
-            note = item.event if len(shown) > 1 else ""
-            if claim.formula == "precision_at_prevalence":
-                note += f", share {item.value:g}"
-            if claim.rows_needed and any(lead):
-                note = f"too few rows: {claim.rows_needed} needed"
-            counts = [str(item.n), str(item.k), str(item.c), f"{item.delta:.4g}"]
-            rows.append([*lead, *counts, item.table, note])
-            lead = [""] * len(lead)
-    used = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    return [list(row) for row in zip(*used, strict=True)]
-
-
-def _heading(delta: float, fit: Record) -> str:
-    unit = "a random row of a new group" if fit.unit == "group" else "a new row"
-    return f"With confidence {confidence(delta)}, all of these hold for {unit}."
-
-
-def _notes(claims: Sequence[CertifiedClaim], fit: Record) -> list[str]:
-    notes = [
-        f"n: certifying {fit.unit}s. k: picks among them that had a say. "
-        "c: others in the event."
+def _line(claim: CertifiedClaim) -> list[str]:
+    count = claim.evidence[0].n if claim.n_rows is None else claim.n_rows
+    return [
+        metric_name(claim),
+        shown(claim.label),
+        shown(claim.subgroup),
+        "" if claim.estimate is None else f"{claim.estimate:.4g}",
+        figure(claim),
+        str(count),
+        f"too few rows: {claim.rows_needed} needed" if claim.rows_needed else "",
     ]
-    if any(claim.formula == "precision_at_prevalence" for claim in claims):
-        notes.append(
-            "A precision at a prevalence is for rows in which the classes have the "
-            "shares shown, and each class looks as it does here."
+
+
+def _on_picks(report: "Report") -> str:
+    affected = [c for c in report.claims if any(item.k for item in c.evidence)]
+    if not affected:
+        return ""
+    note = "Picks that influenced the model count at their worst, in estimates too."
+    if any(metric_of(claim).reads in _OF_SCORES for claim in affected):
+        note += (
+            " That costs metrics of scores most, as a pick counts against every pair "
+            "and every bin. A fit with pick_budget=0 has no such picks."
         )
-    if fit.n_candidates > 1:
-        notes.append(f"δ is also shared among {fit.n_candidates} candidates.")
-    return notes + [f"Caveat: {text}" for text in fit.caveats]
+    return note
+
+
+def _on_prevalence(report: "Report") -> str:
+    shares = next((claim.prevalence for claim in report.claims if claim.prevalence), ())
+    listed = ", ".join(f"{quoted(label)} {share:g}" for label, share in shares)
+    return listed and (
+        f"Claims at prevalence are for rows in which the classes have these shares, "
+        f"and each class looks as it does here: {listed}. The others are for the "
+        "classes' present shares."
+    )

@@ -1,39 +1,43 @@
 """What a fitted model does on its own certifying rows, once those are verified."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from p2l_sklearn._data.fingerprint import fingerprint, row_hashes
 from p2l_sklearn._data.rows import (
-    chunks,
+    indexable,
     n_rows,
     spread_across_batches,
-    take,
-    where_possible,
 )
 from p2l_sklearn._data.table import Table
+from p2l_sklearn._engine.choice import from_data
 from p2l_sklearn._engine.ranking import Floats, Mask, Positions, round_up
 from p2l_sklearn._estimators.inputs import check_X, check_y
 from p2l_sklearn._estimators.scorer import Scorer
 from p2l_sklearn._estimators.witness import differ
+from p2l_sklearn._reports.evaluation import Evaluation, Output
+from p2l_sklearn._reports.influence import Influence
+from p2l_sklearn._reports.metrics.risk import Risk
+from p2l_sklearn._reports.names import plain
 from p2l_sklearn._scores.cut_off import CutOffClassifier
+from p2l_sklearn._selection.unwrap import get_certificate, unwrap
 
 
-class Observed:
-    """Each array has an entry for every certifying unit, in the order of ``rows``."""
+class Observed(Evaluation):
+    """A fitted model on its certifying rows: one for each certifying unit."""
 
     def __init__(self, model: Any, X: Any, y: Any) -> None:
         """Refuse other rows than the fit's, or a model that has changed since."""
-        self.model, self.table = model, _fitted_table(model, X, y)
-        self.rows: Positions = model.certifying_set_
-        self.y = self.table.y[self.rows]
+        self.certificate, found = get_certificate(model), unwrap(model)
+        outer, model = model, found.estimator
+        self.table = _fitted_table(model, found.transformed(X), y)
+        super().__init__(model, self.table.X, self.table.y, model.certifying_set_)
+        self._as_given = Evaluation(outer, indexable(X), self.table.y, self.rows)
+        self.all_y, self.pretraining_rows = self.table.y, model.pretrain_set_
         scorer = Scorer(self.table, model._score, self.rows)
         self._scores = scorer.by_model(model.estimator_, model._columns, self.rows)
-        self.losses: Floats = round_up(self._scores.losses)
         if not self._is_unchanged():
             raise ValueError(
                 "The model has changed since its fit: it no longer scores its "
@@ -41,34 +45,77 @@ class Observed:
             )
 
     @cached_property
+    def losses(self) -> Floats:
+        """The fit's own loss, rounded up."""
+        return round_up(self._scores.losses)
+
+    @cached_property
     def fails(self) -> Mask:
         """Whether each unit fails, as the certificate defines it."""
         model, threshold = self.model, self.model.decision_threshold_
         if model.certificate_.target_class is not None:
-            return ~self.predicted(model._score.label)
+            return ~self.predictions.are(model._score.label)
         if model._score.finds_threshold:
             is_above: Mask = self._scores.losses > threshold
             return self._scores.fails | is_above
         return self._scores.fails
 
-    def predicted(self, label: Any) -> Mask:
-        """Tell where ``predict`` gives this label."""
-        is_label: Mask = self._predictions == label
-        return is_label
+    def predictions_of(self, name, predict):
+        return self._as_given.predictions_of(name, predict)
+
+    def values_of(self, name, function):
+        return self._as_given.values_of(name, function)
+
+    @property
+    def outputs(self):
+        model = self.model
+        has = {
+            Output.FAILURES: True,
+            Output.LOSSES: True,
+            Output.ANYTHING: True,
+            Output.DECISIONS: model._classifies,
+            Output.PROBABILITIES: hasattr(model, "predict_proba"),
+            Output.SCORES: hasattr(model, "predict_proba")
+            or hasattr(model, "decision_function"),
+            Output.SETS: model.certificate_.region == "set",
+        }
+        return frozenset(o for o in has if has[o])
 
     @cached_property
-    def answers(self) -> NDArray[Any]:
-        """The one class of each set, or None where it has several or raises."""
+    def influence(self):
+        model = self.model
+        goal, schedule = (from_data(model._choices[c]) for c in ("goal", "schedule"))
+        picks = np.isin(self.rows, model.compression_set_)
+        target = plain(getattr(model._score, "label", None))
+        uses = {
+            Output.SETS: True,
+            Output.ANYTHING: self.certificate.target_risk is not None,
+            Output.DECISIONS: target is not None,
+            Output.FAILURES: model._score.finds_threshold,
+        }
+        return Influence(
+            certificate=self.certificate,
+            target_class=target,
+            could_refit=not (goal.stop_reason(0) or schedule.stop_reason(0, 0)),
+            uses_threshold=frozenset(o for o in uses if uses[o]),
+            own_failure=Risk(label=target).event,
+            picks=picks,
+            refitted_picks=picks & ~np.isin(self.rows, model.history_[-1].picks),
+        )
 
-        def answer(X: Any) -> NDArray[Any]:
-            sets = self.model.predict_set(X)
-            only: NDArray[Any] = self.model.classes_.astype(object)[sets.argmax(axis=1)]
-            only[sets.sum(axis=1) != 1] = None
-            return only
+    given_model = property(lambda self: self._as_given.model)
+    model_name = property(lambda self: type(self.model).__name__)
+    settings = property(
+        lambda self: [
+            (k, v)
+            for k, v in self.model.get_params(deep=False).items()
+            if k != "estimator"
+        ]
+    )
+    loss_name = property(lambda self: self.model._score.name)
+    decision_rule = "predict"
 
-        return self._each(answer)
-
-    def slack(self, indices: Positions) -> float:
+    def rounding_slack(self, indices: Positions) -> float:
         """Return what another batch could add to the losses of these units."""
         model, table = self.model, self.table
 
@@ -80,17 +127,6 @@ class Observed:
             return found
 
         return 4 * spread_across_batches(losses, self.rows[indices])
-
-    @cached_property
-    def _predictions(self) -> NDArray[Any]:
-        return self._each(self.model.predict)
-
-    def _each(self, method: Callable[[Any], Any]) -> NDArray[Any]:
-        X, found = self.table.X, np.full(len(self.table.y), None)
-        batches = chunks(X, self.rows)
-        for rows, values in where_possible(lambda rows: method(take(X, rows)), batches):
-            found[rows] = values
-        return found[self.rows]
 
     def _is_unchanged(self) -> bool:
         model, certificate = self.model, self.model.certificate_

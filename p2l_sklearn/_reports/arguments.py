@@ -1,0 +1,186 @@
+"""From the arguments of ``certified_report`` to its list of metrics and subgroups.
+
+That list fixes each claim's share of δ. So it comes from the user and the pretraining
+rows, and the certifying rows can only make it raise.
+"""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from p2l_sklearn._engine.ranking import Positions
+from p2l_sklearn._reports.evaluation import Output
+from p2l_sklearn._reports.metrics.base import METRICS, Metric, Request
+from p2l_sklearn._reports.metrics.own_function import OwnFunction
+from p2l_sklearn._reports.names import a_few, as_list, plain
+from p2l_sklearn._reports.observed import Observed
+from p2l_sklearn._reports.subgroups import read_subgroups
+
+_DEFAULTS = (
+    *("risk", "recall", "precision", "balanced_accuracy"),
+    *("abstention", "selective_risk"),
+)
+# Giving one of these arguments adds its metric to the default ones.
+_ADDED_BY = {
+    "quantiles": "loss_quantile",
+    "max_loss": "mean_loss",
+    "costs": "cost",
+    "bins": "calibration",
+    "baseline": "win_rate",
+}
+
+
+def choose_metrics(
+    metrics: Any, arguments: Mapping[str, Any], rows: Observed
+) -> list[Metric]:
+    """Return one metric for each claim, given the arguments that are not None."""
+    wanted = _defaults(arguments, rows) if metrics is None else _checked(metrics, rows)
+    kinds = [OwnFunction if callable(item) else METRICS[item] for item in wanted]
+    _check_all_used(arguments, kinds)
+    seen, labels = (), ()
+    if any("labels" in kind.arguments for kind in kinds):
+        seen = _classes_of(rows, rows.pretraining_rows)
+        labels = _labels(arguments.get("labels"), seen, rows)
+    if metrics is None and (len(labels) < 2 or not set(seen) <= set(labels)):
+        # Unasked, a balanced accuracy must cover every class.
+        wanted = [name for name in wanted if name != "balanced_accuracy"]
+    prevalence = checked_prevalence(arguments.get("prevalence"), rows) or {}
+    if "prevalence" in arguments and (lacking := set(labels) - prevalence.keys()):
+        raise ValueError(
+            f"prevalence must give every class a share, and lacks {a_few(lacking)}."
+        )
+    classes = tuple(dict.fromkeys([*seen, *labels, *prevalence]))
+    target, failure = rows.influence.target_class, rows.certificate.failure
+    request = Request(arguments, labels, classes, target, failure)
+    chosen: list[Metric] = []
+    for item in wanted:
+        if callable(item):
+            chosen.append(OwnFunction.of(item, request))
+        else:
+            chosen += METRICS[item].requested(request)
+    _check_names(chosen, rows)
+    return chosen
+
+
+def choose_subgroups(by: Any, given: Any, rows: Observed) -> dict[Any, Positions]:
+    """Return each subgroup's places among the certifying rows. None stands for all."""
+    everyone: dict[Any, Positions] = {None: np.arange(len(rows.y))}
+    if by is None:
+        if given is not None:
+            raise ValueError("subgroups lists values of by. Pass by as well.")
+        return everyone
+    subgroups = read_subgroups(by, len(rows.all_y))
+    if given is None:
+        names = _from_pretraining("subgroups", subgroups.among(rows.pretraining_rows))
+    else:
+        names = subgroups.chosen(given)
+    return everyone | subgroups.members(names, rows.rows)
+
+
+def checked_prevalence(given: Any, rows: Observed) -> dict[Any, float] | None:
+    """Return each class's share where the model will be used, if they are given."""
+    if given is None:
+        return None
+    if Output.DECISIONS not in rows.outputs:
+        raise ValueError(
+            "prevalence gives classes their shares, so needs a classifier."
+        )
+    pairs = list(given.items()) if hasattr(given, "items") else []
+    are_shares = all(isinstance(share, Real) and share >= 0 for _, share in pairs)
+    shares = {plain(label): float(share) for label, share in pairs if are_shares}
+    if None in shares or not math.isclose(sum(shares.values()), 1, rel_tol=1e-6):
+        raise ValueError(
+            f"prevalence={given!r} must be a dict that gives every class a share, "
+            "and the shares must add up to 1."
+        )
+    _check_some_occur("prevalence", list(shares), rows)
+    return shares
+
+
+def _defaults(arguments: Mapping[str, Any], rows: Observed) -> list[Any]:
+    names = [name for name in _DEFAULTS if METRICS[name].reads in rows.outputs]
+    names += ["loss_quantile"] * (Output.DECISIONS not in rows.outputs)
+    names += [name for argument, name in _ADDED_BY.items() if argument in arguments]
+    return _checked(names, rows)
+
+
+def _checked(metrics: Any, rows: Observed) -> list[Any]:
+    wanted = as_list(metrics)
+    if not wanted or not all(
+        callable(item) or (isinstance(item, str) and item in METRICS) for item in wanted
+    ):
+        raise ValueError(
+            f"metrics={metrics!r} is not valid. Use some of {sorted(METRICS)}, or "
+            "functions of (estimator, X, y)."
+        )
+    for name in wanted:
+        if (
+            isinstance(name, str)
+            and (needed := METRICS[name].reads) not in rows.outputs
+        ):
+            raise ValueError(f"The metric {name!r} needs {needed.value}.")
+    return [item for at, item in enumerate(wanted) if item not in wanted[:at]]
+
+
+def _check_all_used(arguments: Mapping[str, Any], kinds: list[type[Metric]]) -> None:
+    for argument in arguments:
+        if not any(argument in kind.arguments for kind in kinds):
+            users = [
+                name for name, kind in METRICS.items() if argument in kind.arguments
+            ]
+            raise ValueError(
+                f"{argument} is for the metrics {sorted(users)}, and none of them is "
+                f"asked for. Add one to metrics, or leave {argument} out."
+            )
+
+
+def _check_names(metrics: list[Metric], rows: Observed) -> None:
+    functions = [metric.name for metric in metrics if isinstance(metric, OwnFunction)]
+    if len(set(functions)) < len(functions):
+        raise ValueError(
+            f"Two functions in metrics have one name, among {functions}. Give each "
+            "its own __name__."
+        )
+    for metric in metrics:
+        for label in metric.labels_named:
+            if not np.any(rows.model.classes_ == label):
+                raise ValueError(
+                    f"The arguments of {metric.name} name the class {label!r}, but the "
+                    f"classes are {a_few(map(plain, rows.model.classes_))}. Correct it."
+                )
+
+
+def _labels(given: Any, seen: tuple[Any, ...], rows: Observed) -> tuple[Any, ...]:
+    if given is None:
+        return tuple(_from_pretraining("labels", list(seen)))
+    labels = list(dict.fromkeys(map(plain, as_list(given))))
+    if any(label is None or isinstance(label, tuple) for label in labels):
+        raise ValueError(
+            f"labels=[{a_few(labels)}] is not valid. Use a list of classes."
+        )
+    _check_some_occur("labels", labels, rows)
+    return tuple(labels)
+
+
+def _check_some_occur(name: str, labels: list[Any], rows: Observed) -> None:
+    """Refuse a list in other terms than y's. A single rare class may well be absent."""
+    if not any(np.any(rows.all_y == label) for label in labels):
+        classes = _classes_of(rows, np.arange(len(rows.all_y)))
+        raise ValueError(
+            f"None of {name}=[{a_few(labels)}] occurs. The rows have {a_few(classes)}."
+        )
+
+
+def _classes_of(rows: Observed, positions: Positions) -> tuple[Any, ...]:
+    return tuple(map(plain, sorted(set(rows.all_y[positions].tolist()))))
+
+
+def _from_pretraining(name: str, found: list[Any]) -> list[Any]:
+    if not found:
+        raise ValueError(
+            f"There are no pretraining rows to take {name} from. Pass {name}."
+        )
+    return found

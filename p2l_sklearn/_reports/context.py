@@ -1,0 +1,85 @@
+"""What a report is about: the model, its rows and its decision rule."""
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from p2l_sklearn._data.outputs import columns_of
+from p2l_sklearn._engine.ranking import Mask
+from p2l_sklearn._naming import stored
+from p2l_sklearn._reports.evaluation import Output
+from p2l_sklearn._reports.names import plain, quoted, shown
+
+if TYPE_CHECKING:
+    from p2l_sklearn._reports.observed import Observed
+
+_MOST_CLASSES_CROSSED = 12  # A wider confusion table does not fit on a page.
+
+
+@stored
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """Plain data, for the document that is filed. No bound depends on it."""
+
+    name: str  # The model, in a line.
+    model: str  # The model in full, as scikit-learn prints it.
+    settings: tuple[tuple[str, str], ...]
+    loss: str
+    decision_rule: str
+    n_rows: int
+    n_pretraining: int
+    n_certifying: int  # One for each certifying group, with groups.
+    n_influential: int  # The picks that influenced the decisions.
+    # A header, then for each true class: its other rows by prediction, and its picks.
+    confusion: tuple[tuple[str | int, ...], ...] = ()
+
+
+def context_of(rows: "Observed") -> Context:
+    """Describe a fit and its certifying rows."""
+    classifies = Output.DECISIONS in rows.outputs
+    output = Output.DECISIONS if classifies else Output.FAILURES
+    picks = rows.influence.influential_picks(output)
+    return Context(
+        name=rows.model_name,
+        model=_in_full(rows.given_model),
+        settings=tuple((k, " ".join(_in_full(v).split())) for k, v in rows.settings),
+        loss=rows.loss_name,
+        decision_rule=rows.decision_rule,
+        n_rows=len(rows.all_y),
+        n_pretraining=len(rows.pretraining_rows),
+        n_certifying=len(rows.y),
+        n_influential=int(picks.sum()),
+        confusion=_confusion(rows, picks) if classifies else (),
+    )
+
+
+def _in_full(thing: Any) -> str:
+    try:
+        text = thing.__repr__(N_CHAR_MAX=20_000)  # scikit-learn would cut it short.
+    except TypeError:
+        text = repr(thing)
+    # An address would make two reports on one model differ.
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
+
+
+def _confusion(rows: "Observed", picks: Mask) -> tuple[tuple[str | int, ...], ...]:
+    classes, answers = np.asarray(rows.model.classes_), rows.predictions
+    if len(classes) <= _MOST_CLASSES_CROSSED:
+        columns = {
+            f"Predicted {quoted(plain(c))}": answers.are(c) & ~picks for c in classes
+        }
+    else:
+        is_wrong = answers.is_given & ~rows.is_right
+        columns = {"Right": rows.is_right & ~picks, "Wrong": is_wrong & ~picks}
+    if (unanswered := ~answers.is_given & ~picks).any():
+        columns["No prediction"] = unanswered
+    columns["Picks"] = picks
+    truths = columns_of(rows.y, classes)
+    counts = (
+        np.bincount(truths[marks], minlength=len(classes)).tolist()
+        for marks in columns.values()
+    )
+    names = (shown(plain(label)) for label in classes)
+    return ("True class", *columns), *zip(names, *counts, strict=True)

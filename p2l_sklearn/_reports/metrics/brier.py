@@ -1,0 +1,31 @@
+"""The squared error of the probabilities."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from p2l_sklearn._reports.evaluation import Evaluation, Output
+from p2l_sklearn._reports.metrics.base import Form, Parts, RowMetric, cut_to
+
+
+@dataclass(frozen=True, kw_only=True)
+class Brier(RowMetric):
+    """Half the sum of squares over the classes, which is the usual score for two."""
+
+    name = "brier"
+    form = Form.MEAN
+    reads = Output.PROBABILITIES
+    arguments = ("prevalence",)
+
+    @property
+    def wording(self) -> str:
+        """What it measures."""
+        return "the Brier score"
+
+    def parts(self, rows: Evaluation) -> Parts:
+        """The score is the bad part. A class unknown to the model adds its own 1."""
+        table = rows.probabilities
+        squares = np.einsum("ij,ij->i", table, table) + 1
+        for label, column in zip(rows.model.classes_, table.T, strict=True):
+            squares -= 2 * column * rows.is_class(label)
+        return cut_to(squares / 2, 1.0)
