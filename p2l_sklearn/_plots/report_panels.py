@@ -19,7 +19,8 @@ def draw_bars(ax: Any, claims: Claims, colours: Mapping[Any, str], level: str) -
     rows = {name: row for row, name in enumerate(dict.fromkeys(map(_name, claims)))}
     axis = metric_of(claims[0]).axis
     low, high = (0.0, 1.0) if axis == "rate" else _limits(claims)
-    height, centres = 0.8 / len(colours), {}
+    height = 0.8 / len(colours)
+    centres: dict[CertifiedClaim, float] = {}
     for place, (subgroup, own) in enumerate(_by_subgroup(claims).items()):
         middles = [rows[_name(claim)] - 0.4 + height * (place + 0.5) for claim in own]
         centres |= dict(zip(own, middles, strict=True))

@@ -83,7 +83,7 @@ def _surely_enough(target: float, expected: float, delta: float, power: float) -
         divergence = rel_entr(cuts, risk) + rel_entr(1 - cuts, 1 - risk)
         return np.asarray(-math.log(chance) / divergence.clip(min=1e-300))
 
-    size = np.maximum(rows(target, delta), rows(expected, 1 - power)).min()
+    size = float(np.maximum(rows(target, delta), rows(expected, 1 - power)).min())
     if size > LARGEST_COUNT:
         raise ValueError(
             f"expected_risk={expected!r} is so close to target_risk={target!r} that "

@@ -40,9 +40,10 @@ def choose_metrics(
     wanted = _defaults(arguments, rows) if metrics is None else _checked(metrics, rows)
     kinds = [OwnFunction if callable(item) else METRICS[item] for item in wanted]
     _check_all_used(arguments, kinds)
-    seen, labels = (), ()
+    seen: tuple[Any, ...] = ()
+    labels = seen
     if any("labels" in kind.arguments for kind in kinds):
-        seen = _classes_of(rows, rows.pretraining_rows)
+        seen = _pretraining_classes(rows)
         labels = _labels(arguments.get("labels"), seen, rows)
     if metrics is None and (len(labels) < 2 or not set(seen) <= set(labels)):
         # Unasked, a balanced accuracy must cover every class.
@@ -62,6 +63,11 @@ def choose_metrics(
         else:
             chosen += METRICS[item].requested(request)
     _check_names(chosen, rows)
+    if "baseline" in arguments and rows.were_seen_by(arguments["baseline"]):
+        raise ValueError(
+            "No claim holds: baseline was fitted with some of the certifying rows. Fit "
+            "it on other data, or on the rows of the model's pretrain_set_ alone."
+        )
     return chosen
 
 
@@ -89,7 +95,7 @@ def checked_prevalence(given: Any, rows: Observed) -> dict[Any, float] | None:
             "prevalence gives classes their shares, so needs a classifier."
         )
     pairs = list(given.items()) if hasattr(given, "items") else []
-    are_shares = all(isinstance(share, Real) and share >= 0 for _, share in pairs)
+    are_shares = all(isinstance(s, Real) and float(s) >= 0 for _, s in pairs)
     shares = {plain(label): float(share) for label, share in pairs if are_shares}
     if None in shares or not math.isclose(sum(shares.values()), 1, rel_tol=1e-6):
         raise ValueError(
@@ -144,13 +150,13 @@ def _check_names(metrics: list[Metric], rows: Observed) -> None:
             f"Two functions in metrics have one name, among {functions}. Give each "
             "its own __name__."
         )
+    classes = dict.fromkeys(map(plain, rows.classes))
     for metric in metrics:
-        for label in metric.labels_named:
-            if not np.any(rows.model.classes_ == label):
-                raise ValueError(
-                    f"The arguments of {metric.name} name the class {label!r}, but the "
-                    f"classes are {a_few(map(plain, rows.model.classes_))}. Correct it."
-                )
+        if unknown := [label for label in metric.labels_named if label not in classes]:
+            raise ValueError(
+                f"The arguments of {metric.name} name {a_few(unknown)}, but the "
+                f"classes are {a_few(classes)}. Correct that, or leave it out."
+            )
 
 
 def _labels(given: Any, seen: tuple[Any, ...], rows: Observed) -> tuple[Any, ...]:
@@ -167,15 +173,16 @@ def _labels(given: Any, seen: tuple[Any, ...], rows: Observed) -> tuple[Any, ...
 
 def _check_some_occur(name: str, labels: list[Any], rows: Observed) -> None:
     """Refuse a list in other terms than y's. A single rare class may well be absent."""
-    if not any(np.any(rows.all_y == label) for label in labels):
-        classes = _classes_of(rows, np.arange(len(rows.all_y)))
+    classes = dict.fromkeys(map(plain, rows.classes))
+    if classes.keys().isdisjoint(labels):
         raise ValueError(
             f"None of {name}=[{a_few(labels)}] occurs. The rows have {a_few(classes)}."
         )
 
 
-def _classes_of(rows: Observed, positions: Positions) -> tuple[Any, ...]:
-    return tuple(map(plain, sorted(set(rows.all_y[positions].tolist()))))
+def _pretraining_classes(rows: Observed) -> tuple[Any, ...]:
+    y = rows.all_y[rows.pretraining_rows]
+    return tuple(plain(label) for label in rows.classes if (y == label).any())
 
 
 def _from_pretraining(name: str, found: list[Any]) -> list[Any]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from p2l_sklearn._checks import check_settings
 from p2l_sklearn._engine.ranking import Positions
 from p2l_sklearn._record.bounds import share_of
 from p2l_sklearn._reports.arguments import (
@@ -18,6 +17,7 @@ from p2l_sklearn._reports.metrics.base import Metric
 from p2l_sklearn._reports.observed import Observed
 from p2l_sklearn._reports.plan import Plan, plan_claim
 from p2l_sklearn._reports.report import Report
+from p2l_sklearn._validation.settings import check_settings
 
 _Wanted = str | Callable[[Any, Any, Any], Any]
 

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -98,7 +99,13 @@ def metric_of(claim: CertifiedClaim, **not_stored: Any) -> Metric:
         fields["quantile"] = claim.quantile
     if claim.metric in METRICS:
         return METRICS[claim.metric](**fields)
-    return OwnFunction(**{"function_name": claim.metric} | fields)
+    fields["function_name"] = claim.metric
+    return OwnFunction(**fields)
+
+
+def are_one_claim(claims: Sequence[CertifiedClaim]) -> bool:
+    """Tell whether claims differ in their label at most, as two classes' AUCs do."""
+    return len({(claim.evidence, claim.quantile) for claim in claims}) == 1
 
 
 def _rows_needed(evidence: Evidence, useful: float) -> int | None:

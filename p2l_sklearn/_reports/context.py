@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from p2l_sklearn._data.outputs import columns_of
 from p2l_sklearn._engine.ranking import Mask
+from p2l_sklearn._models.outputs import columns_of
 from p2l_sklearn._naming import stored
 from p2l_sklearn._reports.evaluation import Output
 from p2l_sklearn._reports.names import plain, quoted, shown
@@ -43,8 +43,10 @@ def context_of(rows: "Observed") -> Context:
     picks = rows.influence.influential_picks(output)
     return Context(
         name=rows.model_name,
-        model=_in_full(rows.given_model),
-        settings=tuple((k, " ".join(_in_full(v).split())) for k, v in rows.settings),
+        model=_in_full(rows.model),
+        settings=tuple(
+            (k, " ".join(_in_full(v).split())) for k, v in rows.settings.items()
+        ),
         loss=rows.loss_name,
         decision_rule=rows.decision_rule,
         n_rows=len(rows.all_y),
@@ -65,7 +67,7 @@ def _in_full(thing: Any) -> str:
 
 
 def _confusion(rows: "Observed", picks: Mask) -> tuple[tuple[str | int, ...], ...]:
-    classes, answers = np.asarray(rows.model.classes_), rows.predictions
+    classes, answers = rows.classes, rows.predictions
     if len(classes) <= _MOST_CLASSES_CROSSED:
         columns = {
             f"Predicted {quoted(plain(c))}": answers.are(c) & ~picks for c in classes

@@ -45,7 +45,7 @@ class Tally(ABC):
 
     @abstractmethod
     def estimate(self, plan: Plan, places: Positions) -> tuple[float | None, int]:
-        """Return the metric on these rows if it has a value, and the rows that count."""
+        """Return the metric on these rows if it has a value, and how many count."""
 
     @abstractmethod
     def _count(self, step: Step, places: Positions) -> Evidence:
@@ -91,11 +91,11 @@ class _RowParts(Tally):
             weight = share / max(len(own), 1)
             bad += weight * self._bad[own].sum()
             total += weight * sizes.sum()
-            count += np.count_nonzero(sizes)
+            count += int(np.count_nonzero(sizes))
             has_every_class &= len(own) > 0 or share == 0
         if not (total and has_every_class):
-            return None, int(count)
-        return self._metric.from_share(float(bad / total)), int(count)
+            return None, count
+        return self._metric.from_share(float(bad / total)), count
 
     def _count(self, step: Step, places: Positions) -> Evidence:
         if step.tool is Tool.OWN_TABLE:
@@ -206,8 +206,8 @@ class _Losses(Tally):
         threshold = -negated[count - 1] if count else np.inf
         if threshold == np.inf:
             return self._make(step, n, k, 0, "one-sided")
-        slack = self._rows.rounding_slack(others[count - 1 : count + 2])
-        value = float(threshold + slack + 1e-6 * abs(threshold))
+        near = others[count - 1 : count + 2]
+        value = float(threshold + self._rows.rounding_allowance(near, threshold))
         return replace(above(count - 1), value=value)
 
 

@@ -95,19 +95,23 @@ def _model(context: Context | None) -> list[Block]:
 
 
 def _owed(report: "Report") -> list[str]:
-    claims, unit = report.claims, report.certificate.unit
-    metrics = [metric_of(claim) for claim in claims]
-    duties = {
-        f"The {unit}s were drawn independently, from the distribution that the model "
-        "will meet.": True,
+    claims = report.claims
+    owed = [
+        f"The {report.certificate.unit}s were drawn independently, from the "
+        "distribution that the model will meet.",
         "No setting, seed, preprocessing or initial model was chosen by looking at the "
         "certifying rows, and no other fit was tried, except within a search that the "
-        "certificate counts.": True,
-        "The metrics and all their arguments were fixed before any report was seen.": True,
-        "Each subgroup is a fixed function of the row, and never of the model or of "
-        "other rows.": any(claim.subgroup is not None for claim in claims),
-        "Each class looks the same where the given prevalence holds as it does in these "
-        "rows.": any(claim.prevalence for claim in claims),
-    }
-    owed = [duty for duty, applies in duties.items() if applies]
-    return list(dict.fromkeys(owed + [duty for m in metrics for duty in m.owed]))
+        "certificate counts.",
+        "The metrics and all their arguments were fixed before any report was seen.",
+    ]
+    if any(claim.subgroup is not None for claim in claims):
+        owed.append(
+            "Each subgroup is a fixed function of the row, and never of the model or "
+            "of other rows."
+        )
+    if any(claim.prevalence for claim in claims):
+        owed.append(
+            "Each class looks the same at the given prevalence as it does here."
+        )
+    owed += [duty for claim in claims for duty in metric_of(claim).owed]
+    return list(dict.fromkeys(owed))

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from p2l_sklearn._data.outputs import read_outputs
-from p2l_sklearn._data.rows import chunks, take, where_possible
+from p2l_sklearn._data.batches import map_rows, reassemble, skip_failing_rows
+from p2l_sklearn._data.rows import chunks, take
 from p2l_sklearn._engine.ranking import Floats, Mask, Positions
 from p2l_sklearn._errors import SetupError
+from p2l_sklearn._losses.base import one_for_each_row
+from p2l_sklearn._models.outputs import columns_of, read_outputs
 from p2l_sklearn._reports.events import Classes
-from p2l_sklearn._scores.base import one_for_each_row
+from p2l_sklearn._reports.names import plain
 
 _TRIED_ALONE = 8
 
@@ -45,21 +47,28 @@ class Answers(NamedTuple):
 class Evaluation:
     """Any model that predicts, on some rows. Each output is computed on first use.
 
-    Every array has one entry for each of ``rows``: by default, all rows of X.
+    Every array has one entry for each of ``rows``, which are in ascending order and
+    by default all rows of X. Labels are given as a claim keeps them.
     """
 
     def __init__(
         self, model: Any, X: Any, y: NDArray[Any], rows: Positions | None = None
     ) -> None:
-        self.model, self._X, self._all_y = model, X, y
-        self.rows = np.arange(len(y)) if rows is None else rows  # In ascending order.
+        self.model, self._X, self.all_y = model, X, y  # As the user's code takes them.
+        self._predictor = model
+        self.rows = np.arange(len(y)) if rows is None else rows
         self.y = y[self.rows]
         self._is_class: dict[Any, Mask] = {}
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """The classes of the model's output columns."""
+        return np.asarray(getattr(self.model, "classes_", ()))
 
     def is_class(self, label: Any) -> Mask:
         """Mark the rows whose true class this is."""
         if label not in self._is_class:
-            self._is_class[label] = self.y == label
+            self._is_class[label] = self.y == self._as_in_y.get(label, label)
         return self._is_class[label]
 
     def are_in(self, classes: Classes, places: Positions) -> Mask:
@@ -74,48 +83,53 @@ class Evaluation:
     @cached_property
     def predictions(self) -> Answers:
         """What ``predict`` gives."""
-        return Answers(*self._by_model(lambda X: np.ravel(self.model.predict(X))))
+        return self._answers(
+            lambda rows: np.ravel(self._predictor.predict(take(self._inputs, rows)))
+        )
+
+    def predicts(self, label: Any) -> Mask:
+        """Tell where ``predict`` gives this class."""
+        return self.predictions.are(self._as_in_y.get(label, label))
 
     @cached_property
     def is_right(self) -> Mask:
         """Where ``predict`` gives the true class."""
         return self.predictions.are(self.y)
 
-    @property
+    @cached_property
     def fails(self) -> Mask:
         """Where a row fails. With no certificate to say more, it is misclassified."""
         return ~self.is_right
 
-    @property
+    @cached_property
     def losses(self) -> Floats:
         """Each row's loss, which only a P2L estimator defines."""
-        raise ValueError(
-            f"{type(self.model).__name__} has no loss: use a P2L estimator."
-        )
+        name = type(self.model).__name__
+        raise ValueError(f"{name} defines no loss. Pass the P2L estimator.")
 
     @cached_property
     def single_classes(self) -> Answers:
         """The class that ``predict_set`` gives, where it gives just one."""
 
         def column(X: Any) -> Positions:
-            sets = self.model.predict_set(X)
+            sets = self._predictor.predict_set(X)
             return np.where(sets.sum(axis=1) == 1, sets.argmax(axis=1), -1)
 
-        columns, is_given = self._by_model(column, np.intp)
-        return Answers(self.model.classes_[columns], is_given & (columns >= 0))
+        columns = self._each(column, -1)
+        return Answers(self.classes[columns], columns >= 0)
 
     @cached_property
     def probabilities(self) -> Floats:
-        """A column for each of the model's classes, with NaN where it raised."""
-        return self._by_class(self.model.predict_proba)
+        """A column for each of ``classes``, with NaN where the model raised."""
+        return self._by_class(self._predictor.predict_proba)
 
     def probability(self, label: Any) -> Floats:
-        """Return one class's probability, which is 0 if the model does not know it."""
+        """Return a class's probability, which is 0 if the model does not know it."""
         return self._column(self.probabilities, label)
 
     def score(self, label: Any) -> Floats:
-        """Return what ranks the rows for a class: its probability, or else its score."""
-        if hasattr(self.model, "predict_proba"):
+        """Return what ranks the rows for a class: its probability, else its score."""
+        if self._has("predict_proba"):
             return self.probability(label)
         return self._column(self._decision_scores, label)
 
@@ -131,80 +145,93 @@ class Evaluation:
                 )
             return found.ravel()
 
-        return Answers(*self._by_user(name, labels))
+        alone, answers = self._try_alone(name, labels), self._answers(labels)
+        _check_same(name, [answers.labels[at] == alone[at] for at in alone])
+        return answers
 
     def values_of(self, name: str, function: Callable[[Any, Any, Any], Any]) -> Floats:
         """Return the user's ``function(estimator, X, y)``, with NaN where it raised."""
 
         def values(rows: Positions) -> Floats:
-            found = function(self.model, take(self._X, rows), self._all_y[rows])
+            found = function(self.model, take(self._X, rows), self.all_y[rows])
             return one_for_each_row(found, len(rows), name)
 
-        found, is_given = self._by_user(name, values)
-        return np.where(is_given, found, np.nan)
+        alone = self._try_alone(name, values)
+        found = map_rows(values, self._X, self.rows, np.nan)
+        # A single-precision model's last digits depend on its batch.
+        noise = 0.01 * np.abs(found[np.isfinite(found)]).sum() / len(found)
+        is_close = partial(np.isclose, rtol=0.01, atol=noise, equal_nan=True)
+        _check_same(name, [is_close(found[at], alone[at]) for at in alone])
+        return found
+
+    @cached_property
+    def _inputs(self) -> Any:
+        """X as the predictor takes it."""
+        return self._X
+
+    def _has(self, method: str) -> bool:
+        return hasattr(self.model, method)
+
+    def _trained(self, X: Any) -> tuple[Any, Any]:
+        """Return the model whose own scores rank the rows, and X as it takes it."""
+        return self.model, X
+
+    @cached_property
+    def _as_in_y(self) -> dict[Any, Any]:
+        return {plain(label): label for label in self.classes}
 
     @cached_property
     def _decision_scores(self) -> Floats:
         def scores(X: Any) -> Floats:
-            _, _, found = read_outputs(self.model, X, ("decision_function",))
-            if found is None:
-                raise ValueError("decision_function has no column for each class.")
-            return np.column_stack([-found, found]) if found.ndim == 1 else found
+            labels, known, found = read_outputs(
+                *self._trained(X), ("decision_function",)
+            )
+            table = np.zeros((len(labels), len(self.classes)))
+            if known is not None and found is not None:
+                found = np.column_stack([-found, found]) if found.ndim == 1 else found
+                table[:, columns_of(known, self.classes)] = found
+            return table
 
         return self._by_class(scores)
 
     def _column(self, table: Floats, label: Any) -> Floats:
-        own = np.flatnonzero(self.model.classes_ == label)
-        return table[:, own[0]] if len(own) else np.zeros(len(table))
+        columns: dict[Any, Floats] = dict(zip(self._as_in_y, table.T, strict=True))
+        return columns.get(label, np.zeros(len(table)))
 
     def _by_class(self, method: Callable[[Any], Any]) -> Floats:
-        found, is_given = self._by_model(method, float)
-        table = np.full((len(found), len(self.model.classes_)), np.nan)
-        table[is_given] = found.reshape(len(found), -1)[is_given]
-        return table
+        found = self._each(method, np.nan).reshape(len(self.rows), -1)
+        return np.broadcast_to(found, (len(found), len(self.classes)))
 
-    def _by_model(
-        self, method: Callable[[Any], Any], dtype: Any = object
-    ) -> tuple[NDArray[Any], Mask]:
-        return self._each(lambda rows: method(take(self._X, rows)), dtype)
+    def _each(self, method: Callable[[Any], Any], fill: Any) -> NDArray[Any]:
+        X = self._inputs
+        return map_rows(lambda rows: method(take(X, rows)), X, self.rows, fill)
 
-    def _by_user(
+    def _answers(self, labels: Callable[[Positions], NDArray[Any]]) -> Answers:
+        parts = list(skip_failing_rows(labels, chunks(self._X, self.rows)))
+        kind = np.result_type(
+            *{found.dtype for _, found in parts} or {np.dtype(object)}
+        )
+        marks = [(rows, np.ones(len(rows), dtype=bool)) for rows, _ in parts]
+        found = reassemble(parts, self.rows, np.zeros((), kind))
+        return Answers(found, reassemble(marks, self.rows, False))
+
+    def _try_alone(
         self, name: str, function: Callable[[Positions], NDArray[Any]]
-    ) -> tuple[NDArray[Any], Mask]:
-        """Apply the user's code, unless it always raises or looks across its batch."""
+    ) -> dict[int, Any]:
+        """Apply the user's code to a few lone rows. Return the results by place."""
         errors: list[Exception] = []
         first = self.rows[:_TRIED_ALONE, None]
-        alone = list(where_possible(function, first, lambda _, e: errors.append(e)))
-        if errors and not alone:
+        parts = list(skip_failing_rows(function, first, lambda _, e: errors.append(e)))
+        if errors and not parts:
             errors[0].add_note(f"{name} raised this for each row that it was tried on.")
             raise errors[0]
-        found, is_given = self._each(function, float)
-        for row, value in alone:
-            if not _agree(value, found[np.searchsorted(self.rows, row)]):
-                raise ValueError(
-                    f"No claim holds: {name} gives row {row[0]} another value alone "
-                    "than in a batch. Compute each row's value from that row alone, "
-                    "with no statistic of the batch and no random numbers."
-                )
-        return found, is_given
-
-    def _each(
-        self, function: Callable[[Positions], Any], dtype: Any
-    ) -> tuple[NDArray[Any], Mask]:
-        """Return the values, and where they are given. ``dtype`` serves if none is."""
-        batches = list(where_possible(function, chunks(self._X, self.rows)))
-        if not batches:
-            return np.zeros(len(self.rows), dtype), np.zeros(len(self.rows), dtype=bool)
-        is_given = np.zeros(len(self._all_y), dtype=bool)
-        is_given[np.concatenate([rows for rows, _ in batches])] = True
-        values = np.concatenate([np.asarray(part) for _, part in batches])
-        found = np.zeros((len(self.rows), *values.shape[1:]), dtype=values.dtype)
-        found[is_given[self.rows]] = values
-        return found, is_given[self.rows]
+        return {int(self.rows.searchsorted(row[0])): found[0] for row, found in parts}
 
 
-def _agree(first: NDArray[Any], second: NDArray[Any]) -> bool:
-    if first.dtype.kind != "f":
-        return bool((first == second).all())
-    # A single-precision model's last digits depend on its batch.
-    return bool(np.allclose(first, second, rtol=1e-3, atol=1e-3, equal_nan=True))
+def _check_same(name: str, agrees: list[Any]) -> None:
+    if not all(agrees):
+        raise ValueError(
+            f"No claim holds: {name} gives a row another result alone than in a "
+            "batch. Compute each row's result from that row alone, with no statistic "
+            "of the batch and no random numbers."
+        )

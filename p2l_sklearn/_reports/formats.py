@@ -51,7 +51,7 @@ def read(
     require(
         all(isinstance(claim, Mapping) for claim in record["claims"])
         and record["checksum"] == _checksum(record),
-        "a claim of the report, or the fit that it is about, was changed after the export",
+        "a claim, or the fit that it is about, was changed after the export",
     )
     claims = tuple(_read_claim(claim, is_first) for claim in record["claims"])
     if is_first:

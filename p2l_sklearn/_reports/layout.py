@@ -1,4 +1,4 @@
-"""A report's claims as a table with its notes. Every bound is rounded against itself."""
+"""A report's claims as a table with notes. Every bound is rounded against itself."""
 
 import math
 from typing import TYPE_CHECKING

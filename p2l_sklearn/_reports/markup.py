@@ -1,4 +1,4 @@
-"""A document's blocks as text, HTML or Markdown. All that a block holds is plain text."""
+"""A document's blocks as text, HTML or Markdown. A block holds only plain text."""
 
 import re
 import textwrap

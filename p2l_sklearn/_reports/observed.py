@@ -1,174 +1,180 @@
-"""What a fitted model does on its own certifying rows, once those are verified."""
+"""A fitted P2L model on labelled rows. No other part of a report reads the fit."""
 
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import is_classifier
 
-from p2l_sklearn._data.fingerprint import fingerprint, row_hashes
-from p2l_sklearn._data.rows import (
-    indexable,
-    n_rows,
-    spread_across_batches,
-)
-from p2l_sklearn._data.table import Table
-from p2l_sklearn._engine.choice import from_data
-from p2l_sklearn._engine.ranking import Floats, Mask, Positions, round_up
-from p2l_sklearn._estimators.inputs import check_X, check_y
-from p2l_sklearn._estimators.scorer import Scorer
-from p2l_sklearn._estimators.witness import differ
+from p2l_sklearn._data.rows import indexable
+from p2l_sklearn._engine.ranking import Floats, Mask, Positions, RowLosses, round_up
+from p2l_sklearn._fitted.state import base_of
+from p2l_sklearn._fitted.unwrap import get_certificate, unwrap
+from p2l_sklearn._fitted.verify import fitted_rows, verified_losses
+from p2l_sklearn._losses.cut_off import CutOffClassifier
+from p2l_sklearn._models.pipelines import final_estimator
 from p2l_sklearn._reports.evaluation import Evaluation, Output
 from p2l_sklearn._reports.influence import Influence
 from p2l_sklearn._reports.metrics.risk import Risk
-from p2l_sklearn._reports.names import plain
-from p2l_sklearn._scores.cut_off import CutOffClassifier
-from p2l_sklearn._selection.unwrap import get_certificate, unwrap
+from p2l_sklearn._reports.names import plain, quoted
 
 
-class Observed(Evaluation):
-    """A fitted model on its certifying rows: one for each certifying unit."""
+class FitEvaluation(Evaluation):
+    """A P2L model, within any Pipelines and searches, on any rows."""
 
-    def __init__(self, model: Any, X: Any, y: Any) -> None:
-        """Refuse other rows than the fit's, or a model that has changed since."""
-        self.certificate, found = get_certificate(model), unwrap(model)
-        outer, model = model, found.estimator
-        self.table = _fitted_table(model, found.transformed(X), y)
-        super().__init__(model, self.table.X, self.table.y, model.certifying_set_)
-        self._as_given = Evaluation(outer, indexable(X), self.table.y, self.rows)
-        self.all_y, self.pretraining_rows = self.table.y, model.pretrain_set_
-        scorer = Scorer(self.table, model._score, self.rows)
-        self._scores = scorer.by_model(model.estimator_, model._columns, self.rows)
-        if not self._is_unchanged():
-            raise ValueError(
-                "The model has changed since its fit: it no longer scores its "
-                "certifying rows as it did. Fit it again."
-            )
+    def __init__(
+        self, model: Any, X: Any, y: NDArray[Any], rows: Positions | None = None
+    ) -> None:
+        super().__init__(model, X, y, rows)
+        self._found = unwrap(model)
+        self._fit = self._found.fit
+        self._predictor = self._fit.predictor
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """The classes of the output columns. A regressor has none."""
+        return self._fit.predictor.classes
 
     @cached_property
     def losses(self) -> Floats:
         """The fit's own loss, rounded up."""
-        return round_up(self._scores.losses)
+        return round_up(self._scored.losses)
 
     @cached_property
     def fails(self) -> Mask:
-        """Whether each unit fails, as the certificate defines it."""
-        model, threshold = self.model, self.model.decision_threshold_
-        if model.certificate_.target_class is not None:
-            return ~self.predictions.are(model._score.label)
-        if model._score.finds_threshold:
-            is_above: Mask = self._scores.losses > threshold
-            return self._scores.fails | is_above
-        return self._scores.fails
-
-    def predictions_of(self, name, predict):
-        return self._as_given.predictions_of(name, predict)
-
-    def values_of(self, name, function):
-        return self._as_given.values_of(name, function)
-
-    @property
-    def outputs(self):
-        model = self.model
-        has = {
-            Output.FAILURES: True,
-            Output.LOSSES: True,
-            Output.ANYTHING: True,
-            Output.DECISIONS: model._classifies,
-            Output.PROBABILITIES: hasattr(model, "predict_proba"),
-            Output.SCORES: hasattr(model, "predict_proba")
-            or hasattr(model, "decision_function"),
-            Output.SETS: model.certificate_.region == "set",
-        }
-        return frozenset(o for o in has if has[o])
+        """Where a row fails, as the certificate defines it."""
+        (fails, losses), threshold = self._scored, self._fit.threshold
+        if self._fit.predictor.loss.finds_threshold and threshold is not None:
+            return fails | (losses > threshold)
+        return fails
 
     @cached_property
-    def influence(self):
-        model = self.model
-        goal, schedule = (from_data(model._choices[c]) for c in ("goal", "schedule"))
-        picks = np.isin(self.rows, model.compression_set_)
-        target = plain(getattr(model._score, "label", None))
-        uses = {
-            Output.SETS: True,
-            Output.ANYTHING: self.certificate.target_risk is not None,
-            Output.DECISIONS: target is not None,
-            Output.FAILURES: model._score.finds_threshold,
-        }
+    def _inputs(self) -> Any:
+        return indexable(self._found.transformed(self._X))
+
+    @cached_property
+    def _scored(self) -> RowLosses:
+        return self._fit.predictor.losses(self._inputs, self.all_y, self.rows)
+
+    def _has(self, method: str) -> bool:
+        return hasattr(self._fit.predictor.model, method)
+
+    def _trained(self, X: Any) -> tuple[Any, Any]:
+        predictor = self._fit.predictor
+        is_cut = isinstance(predictor.model, CutOffClassifier)
+        model = predictor.model.estimator if is_cut else predictor.model
+        return model, predictor.columns.select(X)
+
+
+class Observed(FitEvaluation):
+    """A P2L model on its own certifying rows: one for each certifying unit."""
+
+    def __init__(self, model: Any, X: Any, y: Any) -> None:
+        """Refuse other rows than the fit's, or a model that has changed since."""
+        self.certificate, found, X = get_certificate(model), unwrap(model), indexable(X)
+        inputs, y = fitted_rows(found.estimator, found.transformed(X), y)
+        super().__init__(model, X, y, found.fit.certifying)
+        self._inputs, self._scored = inputs, verified_losses(self._fit, inputs, y)
+        self.pretraining_rows = self._fit.pretraining
+
+    @cached_property
+    def outputs(self) -> frozenset[Output]:
+        """What this model can be asked for."""
+        classifies = is_classifier(self._found.estimator)
+        probabilities = classifies and self._has("predict_proba")
+        scores = classifies and self._has("decision_function")
+        return _those(
+            FAILURES=True,
+            LOSSES=True,
+            ANYTHING=True,
+            DECISIONS=classifies,
+            PROBABILITIES=probabilities,
+            SCORES=probabilities or scores,
+            SETS=self.certificate.region == "set",
+        )
+
+    @cached_property
+    def influence(self) -> Influence:
+        """Which rows influenced which outputs."""
+        fit, certificate = self._fit, self.certificate
+        goal, schedule = fit.choices.goal, fit.choices.schedule
+        picks, target = np.isin(self.rows, fit.picks), self._target_class
         return Influence(
-            certificate=self.certificate,
+            certificate=certificate,
             target_class=target,
             could_refit=not (goal.stop_reason(0) or schedule.stop_reason(0, 0)),
-            uses_threshold=frozenset(o for o in uses if uses[o]),
+            uses_threshold=_those(
+                FAILURES=fit.predictor.loss.finds_threshold,
+                DECISIONS=target is not None,
+                SETS=True,
+                # A function of the user's can read a set, an interval or a cut-off.
+                ANYTHING=certificate.target_risk is not None,
+            ),
             own_failure=Risk(label=target).event,
             picks=picks,
-            refitted_picks=picks & ~np.isin(self.rows, model.history_[-1].picks),
+            refitted_picks=picks & ~np.isin(self.rows, fit.history[-1].picks),
         )
 
-    given_model = property(lambda self: self._as_given.model)
-    model_name = property(lambda self: type(self.model).__name__)
-    settings = property(
-        lambda self: [
-            (k, v)
-            for k, v in self.model.get_params(deep=False).items()
-            if k != "estimator"
-        ]
-    )
-    loss_name = property(lambda self: self.model._score.name)
-    decision_rule = "predict"
+    @property
+    def model_name(self) -> str:
+        """The wrapper and the estimator at the end of its base."""
+        wrapper = self._found.estimator
+        inner = final_estimator(base_of(wrapper))
+        return f"{type(wrapper).__name__} around {type(inner).__name__}"
 
-    def rounding_slack(self, indices: Positions) -> float:
-        """Return what another batch could add to the losses of these units."""
-        model, table = self.model, self.table
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The wrapper's own parameters."""
+        params = self._found.estimator.get_params(deep=False)
+        return {name: params[name] for name in params if name != "estimator"}
 
-        def losses(rows: Positions) -> Floats:
-            X = table.inputs(rows, model._columns)
-            found: Floats = model._score.of_model(
-                model.estimator_, X, table.y[rows]
-            ).losses
-            return found
+    @property
+    def loss_name(self) -> str:
+        """The fit's loss, in words."""
+        return self._fit.predictor.loss.name
 
-        return 4 * spread_across_batches(losses, self.rows[indices])
-
-    def _is_unchanged(self) -> bool:
-        model, certificate = self.model, self.model.certificate_
-        *earlier, last = model.history_
-        picks = [row for entry in model.history_ for row in entry.picks]
-        rows, losses = model._witness
-        rows = np.array([*rows, *last.picks], dtype=np.intp)
-        now = self.losses[np.searchsorted(self.rows, rows)]
-        # A pick that only the faster scoring failed has no loss of the model's own.
-        was = np.array([*losses, *last.losses])
-        is_scored = np.arange(len(was)) < len(losses)
-        is_scored |= self._scores.fails[np.searchsorted(self.rows, rows)]
-        ranked = model._score.ranked(self.y)
-        unpicked = ranked & ~np.isin(self.rows, picks)
-        remaining = ~np.isin(self.rows, [row for e in earlier for row in e.picks])
-        is_cut = isinstance(model.estimator_, CutOffClassifier)
-        # One row may lie on the boundary, where another machine's rounding moves it.
-        return bool(
-            picks == model.compression_set_.tolist()
-            and len(picks) == certificate.compression_size
-            and np.count_nonzero(ranked) == certificate.n_samples
-            and (not is_cut or model.estimator_.cut_off == model.decision_threshold_)
-            and not differ(was[is_scored], now[is_scored]).any()
-            and (certificate.risk_bound == 1 or self.fails[unpicked].sum() <= 1)
-            and (
-                model._score.finds_threshold
-                or abs(self.fails[remaining].sum() - last.n_failing) <= 1
+    @property
+    def decision_rule(self) -> str:
+        """Say what ``predict`` gives, or for a regressor what failure is."""
+        model = self._fit.predictor.model
+        if isinstance(model, CutOffClassifier):
+            return (
+                f"It predicts {quoted(self._target_class)} wherever that class's "
+                f"{self.loss_name} is at most the cut-off {model.cut_off:.6g}, and "
+                "otherwise the best other class."
             )
+        fails = f"A row fails if it {self.certificate.failure}."
+        if Output.DECISIONS not in self.outputs:
+            return fails
+        unmoved = "It predicts as its base does, with no cut-off of its own."
+        return unmoved if self._fit.threshold is None else f"{unmoved} {fails}"
+
+    def were_seen_by(self, other: Any) -> bool:
+        """Tell whether another model is known to depend on the certifying rows.
+
+        Only a P2L model that was fitted on the same X and y can be checked.
+        """
+        try:
+            fit, certificate = unwrap(other).fit, get_certificate(other)
+        except ValueError:
+            return False
+        return certificate.fingerprint == self.certificate.fingerprint and bool(
+            len(fit.history) > 1
+            or certificate.n_candidates > 1
+            or certificate.target_class is not None
+            or not np.isin(fit.pretraining, self.pretraining_rows).all()
         )
 
+    def rounding_allowance(self, places: Positions, loss: float) -> float:
+        """Return what another batch could add to a loss that these rows are near."""
+        rows, predictor = self.rows[places], self._fit.predictor
+        return predictor.rounding_allowance(self._inputs, self.all_y, rows, loss)
 
-def _fitted_table(model: Any, X: Any, y: Any) -> Table:
-    stored, count = model.certificate_.fingerprint, model._choices["n_rows"]
-    if stored is None:
-        raise ValueError(
-            "This model is from release 0.1.0, which kept no fingerprint of its rows, "
-            "so they can't be verified. Fit it again."
-        )
-    X, y = check_X(X, model._base), check_y(y, model._base, model._classifies)
-    if not n_rows(X) == len(y) == count or fingerprint(row_hashes(X, y)) != stored:
-        raise ValueError(
-            f"These are not the {count} rows that the model was fitted on, in their "
-            "order. A report is no test on new rows: pass the X and y that fit had."
-        )
-    return Table(X, y, {}, model._columns is not None)
+    @property
+    def _target_class(self) -> Any:
+        return plain(getattr(self._fit.predictor.loss, "label", None))
+
+
+def _those(**outputs: bool) -> frozenset[Output]:
+    return frozenset(Output[name] for name, holds in outputs.items() if holds)

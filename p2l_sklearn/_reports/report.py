@@ -9,7 +9,7 @@ from p2l_sklearn._record.bounds import share_of
 from p2l_sklearn._record.certificate import Certificate
 from p2l_sklearn._record.consistency import require
 from p2l_sklearn._reports import document, formats, layout, markup
-from p2l_sklearn._reports.claim import CertifiedClaim
+from p2l_sklearn._reports.claim import CertifiedClaim, are_one_claim
 from p2l_sklearn._reports.context import Context
 from p2l_sklearn._reports.evidence import Evidence
 from p2l_sklearn._reports.names import a_few, matched_by, plain, quoted
@@ -90,8 +90,7 @@ class Report:
         found = list(self.claims)
         for name, value in ({"metric": metric, "subgroup": subgroup} | asked).items():
             found = _with(name, value, found)
-        # The two classes' AUCs are one claim under two labels.
-        if len({(claim.evidence, claim.bound, claim.quantile) for claim in found}) > 1:
+        if not are_one_claim(found):
             names = ("label", "quantile", "bin", "side")
             choices = {n: dict.fromkeys(getattr(c, n) for c in found) for n in names}
             wanted = [f"{n} among {a_few(v)}" for n, v in choices.items() if len(v) > 1]

@@ -6,6 +6,7 @@ import numpy as np
 
 from p2l_sklearn._reports.evaluation import Evaluation, Output
 from p2l_sklearn._reports.metrics.base import Form, Parts, RowMetric, cut_to
+from p2l_sklearn._reports.names import plain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,6 @@ class Brier(RowMetric):
         """The score is the bad part. A class unknown to the model adds its own 1."""
         table = rows.probabilities
         squares = np.einsum("ij,ij->i", table, table) + 1
-        for label, column in zip(rows.model.classes_, table.T, strict=True):
+        for label, column in zip(map(plain, rows.classes), table.T, strict=True):
             squares -= 2 * column * rows.is_class(label)
         return cut_to(squares / 2, 1.0)

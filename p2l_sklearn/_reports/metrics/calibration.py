@@ -80,7 +80,7 @@ def _checked_edges(bins: Any) -> list[float]:
     if isinstance(bins, Integral) and not isinstance(bins, bool) and int(bins) >= 1:
         return [step / int(bins) for step in range(int(bins) + 1)]
     edges = as_list(bins)
-    are_chances = all(isinstance(edge, Real) and 0 <= edge <= 1 for edge in edges)
+    are_chances = all(isinstance(e, Real) and 0 <= float(e) <= 1 for e in edges)
     if not (are_chances and len(edges) > 1 and all(a < b for a, b in pairwise(edges))):
         raise ValueError(
             f"calibration needs bins, and bins={bins!r} is not valid. Give rising "

@@ -83,7 +83,7 @@ class Cost(RowMetric):
         costs, worst = _UNLISTED * ~rows.is_right, np.full(len(rows.y), _UNLISTED)
         for truth, predicted, cost in self.costs:
             is_class = rows.is_class(truth)
-            costs[is_class & rows.predictions.are(predicted)] = cost
+            costs[is_class & rows.predicts(predicted)] = cost
             worst[is_class] = self._dearest(Classes(truth))
         costs = np.where(rows.predictions.is_given, costs, worst)
         return Parts.of(costs / self.largest, worst=worst / self.largest)

@@ -25,7 +25,7 @@ class F1(RowMetric):
 
     def parts(self, rows: Evaluation) -> Parts:
         """A false alarm or a miss is bad, and a hit good."""
-        is_class, says = rows.is_class(self.label), rows.predictions.are(self.label)
+        is_class, says = rows.is_class(self.label), rows.predicts(self.label)
         return Parts.of(says != is_class, says & is_class)
 
     def from_share(self, share: float) -> float:

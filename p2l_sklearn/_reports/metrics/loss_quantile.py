@@ -37,7 +37,9 @@ class LossQuantile(Metric):
             )
         given = request.arguments.get("quantiles", (0.5, 0.9))
         values = as_list(given)
-        if not (values and all(isinstance(q, Real) and 0 < q < 1 for q in values)):
+        if not (
+            values and all(isinstance(q, Real) and 0 < float(q) < 1 for q in values)
+        ):
             raise ValueError(
                 f"quantiles={given!r} must lie strictly between 0 and 1, such as "
                 "[0.5, 0.9]."

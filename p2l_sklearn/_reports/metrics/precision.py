@@ -26,7 +26,7 @@ class Precision(RowMetric):
 
     def parts(self, rows: Evaluation) -> Parts:
         """A false alarm is bad, and no model can make one of a row of the class."""
-        is_class, says = rows.is_class(self.label), rows.predictions.are(self.label)
+        is_class, says = rows.is_class(self.label), rows.predicts(self.label)
         return Parts.of(says & ~is_class, says & is_class, ~is_class)
 
     def within(self, classes: Classes) -> InClass:

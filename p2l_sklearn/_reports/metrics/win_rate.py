@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-import numpy as np
-
 from p2l_sklearn._reports.evaluation import Evaluation, Output
 from p2l_sklearn._reports.metrics.base import (
     NOT_STORED,
@@ -18,7 +16,7 @@ from p2l_sklearn._reports.names import a_few
 
 @dataclass(frozen=True, kw_only=True)
 class WinRate(RowMetric):
-    """Where just one of the model and a baseline is right, how often it is the model."""
+    """Where just one of a model and a baseline is right, how often the model is."""
 
     name = "win_rate"
     form = Form.TWO_EVENTS
@@ -62,8 +60,8 @@ class WinRate(RowMetric):
 
 def _check_labels(predicted: list[Any], rows: Evaluation) -> None:
     """Refuse a baseline that would lose every row only by naming classes otherwise."""
-    classes = np.asarray(getattr(rows.model, "classes_", predicted)).tolist()
-    if predicted and set(predicted).isdisjoint(classes):
+    classes = rows.classes.tolist()
+    if predicted and classes and set(predicted).isdisjoint(classes):
         raise ValueError(
             f"baseline predicts {a_few(predicted)}, but the classes are "
             f"{a_few(classes)}. Fit it on labels that are written as in y."
