@@ -45,13 +45,15 @@ def draw_bars(ax: Any, claims: Claims, colours: Mapping[Any, str], level: str) -
 def draw_reliability(
     ax: Any, claims: Claims, colours: Mapping[Any, str], level: str
 ) -> None:
-    """Draw a box for each bin of one class, between the bounds on its true rate."""
-    marks = []
+    """Draw one class's bounds in each bin: a box, with a stripe for each subgroup."""
+    marks: list[tuple[Any, Any]] = []
     for place, (subgroup, own) in enumerate(_by_subgroup(claims).items()):
         lower, upper = ([c for c in own if c.side == s] for s in ("lower", "upper"))
         edges = np.array([claim.bin for claim in lower])
-        widths = np.ptp(edges, axis=1) / len(colours)
-        middles = edges[:, 0] + widths * (place + 0.5)
+        middles, widths = edges.mean(axis=1), np.ptp(edges, axis=1)
+        if subgroup is not None:
+            widths = np.minimum(widths / (2 * len(colours)), 0.015)
+            middles += widths * (place + 0.5)
         bottoms, tops = (np.array([c.bound for c in side]) for side in (lower, upper))
         style = {"color": colours[subgroup], "label": _legend(subgroup), "alpha": 0.6}
         ax.bar(middles, tops - bottoms, widths, bottoms, edgecolor="white", **style)

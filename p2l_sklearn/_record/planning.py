@@ -43,7 +43,7 @@ def required_rows(
     --------
     >>> from p2l_sklearn import required_rows
     >>> required_rows(0.1, 0.05)
-    200
+    203
     >>> required_rows(0.1, 0.0)
     29
     """

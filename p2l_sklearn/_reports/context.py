@@ -43,7 +43,7 @@ def context_of(rows: "Observed") -> Context:
     picks = rows.influence.influential_picks(output)
     return Context(
         name=rows.model_name,
-        model=_in_full(rows.model),
+        model=_less_indented(_in_full(rows.model)),
         settings=tuple(
             (k, " ".join(_in_full(v).split())) for k, v in rows.settings.items()
         ),
@@ -64,6 +64,17 @@ def _in_full(thing: Any) -> str:
         text = repr(thing)
     # An address would make two reports on one model differ.
     return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
+
+
+def _less_indented(text: str) -> str:
+    """Indent by two spaces a level, since scikit-learn's layout runs off a page."""
+    lines: list[str] = []
+    open_levels: list[int] = []
+    for line in text.splitlines():
+        indent = len(line) - len(line.lstrip())
+        open_levels = [level for level in open_levels if level < indent] + [indent]
+        lines.append("  " * (len(open_levels) - 1) + line.lstrip())
+    return "\n".join(lines)
 
 
 def _confusion(rows: "Observed", picks: Mask) -> tuple[tuple[str | int, ...], ...]:

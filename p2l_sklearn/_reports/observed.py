@@ -125,9 +125,14 @@ class Observed(FitEvaluation):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The wrapper's own parameters."""
+        """The wrapper's own parameters, and any threshold in force, in full."""
         params = self._found.estimator.get_params(deep=False)
-        return {name: params[name] for name in params if name != "estimator"}
+        params["decision_threshold_"] = self._fit.threshold
+        return {
+            name: plain(v) if isinstance(v, np.generic) else v
+            for name, v in sorted(params.items())
+            if name != "estimator"
+        }
 
     @property
     def loss_name(self) -> str:
@@ -141,7 +146,7 @@ class Observed(FitEvaluation):
         if isinstance(model, CutOffClassifier):
             return (
                 f"It predicts {quoted(self._target_class)} wherever that class's "
-                f"{self.loss_name} is at most the cut-off {model.cut_off:.6g}, and "
+                f"{self.loss_name} is at most the cut-off {model.cut_off:.4g}, and "
                 "otherwise the best other class."
             )
         fails = f"A row fails if it {self.certificate.failure}."
