@@ -145,19 +145,17 @@ def test_the_nested_events_of_a_loss():
     model = P2LRegressor(
         Zero(1), decision_threshold=2, delta=DELTA, pretrain_size=1, max_rounds=0
     )
-    crossed = quantile = mean = 0
-    options = {"metrics": ["loss_quantile", "mean_loss"], "max_loss": 1}
+    crossed, quantiles = 0, np.linspace(0.02, 0.9, 12)
     for y in np.random.default_rng(0).uniform(size=(TRIALS, 21)):
         report = certified_report(
-            model.fit(y[:, None], y), y[:, None], y, quantiles=[0.5], **options
+            model.fit(y[:, None], y),
+            y[:, None],
+            y,
+            metrics="loss_quantile",
+            quantiles=quantiles,
         )
-        crossed += any(
-            1 - step.value > step.upper for step in report.claims[1].evidence
-        )
-        quantile += report.bound("loss_quantile") < 0.5
-        mean += report.bound("mean_loss") < 0.5
-    assert max(quantile, mean) <= crossed
-    assert crossed > 0.6 * DELTA * TRIALS
+        crossed += any(claim.bound < claim.quantile for claim in report.claims)
+    assert crossed > 0.4 * DELTA * TRIALS
     assert_rate_at_most(crossed, TRIALS, DELTA)
 
 

@@ -1,13 +1,7 @@
 """certified_report, against counts made by hand."""
 
-import json
-import pickle
-from copy import deepcopy
-
 import numpy as np
-import pandas as pd
 import pytest
-from matplotlib import pyplot
 from scipy.stats import beta
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
@@ -17,23 +11,15 @@ from sklearn.preprocessing import Normalizer
 from p2l_sklearn import (
     P2LClassifier,
     P2LRegressor,
-    Report,
-    ReportDisplay,
     certified_report,
     holdout_bound,
     risk_bound,
 )
-from tests.support import blobs, line
+from p2l_sklearn._record.betting import betting_bound
+from tests.reports.support import BY, COSTS, SHARES, X, codes, fitted, through_json, y
+from tests.support import line
 
 pytestmark = pytest.mark.filterwarnings("ignore::p2l_sklearn.CertificateWarning")
-
-X, codes = blobs(600, classes=3, noise=0.1)
-y = np.array(["<b>", "$^$", "c"])[codes]
-BY = np.where(X[:, 0] > 0, "high", "low")
-
-
-def fitted(**params):
-    return P2LClassifier(LogisticRegression(), random_state=0, **params).fit(X, y)
 
 
 def epsilon(count, n, delta):
@@ -63,24 +49,6 @@ def test_a_recall_within_a_subgroup(params, counts_last_pass):
     assert claim.evidence[0].k == said.sum()
 
 
-def test_with_no_budget_it_is_a_hold_outs_report():
-    model = fitted(pick_budget=0)
-    report = certified_report(model, X, y, labels=["c"])
-    rows, delta = model.certifying_set_, 0.05 / 4
-    is_c, says_c = y[rows] == "c", model.predict(X[rows]) == "c"
-
-    def upper(event):
-        return beta.isf(delta, event.sum() + 1, (~event).sum())
-
-    hits = (1 - upper(~says_c[is_c])) * (1 - upper(~is_c))
-    alarms = upper(says_c[~is_c]) * upper(~is_c)
-    assert report.bound("precision") == pytest.approx(hits / (hits + alarms))
-    assert report.bound("risk") == pytest.approx(
-        upper(model.predict(X[rows]) != y[rows])
-    )
-    assert "balanced_accuracy" not in str(report)  # It would be one class's recall.
-
-
 @pytest.mark.parametrize(
     "params",
     [
@@ -100,15 +68,14 @@ def test_the_risk_alone_is_the_certificates(params):
 
 
 def test_a_prevalence_bounds_false_alarms_class_by_class():
-    shares = {"c": 0.01, "<b>": 0.09, "$^$": 0.9}
     report = certified_report(
-        fitted(), X, y, metrics="precision", labels=["c"], prevalence=shares
+        fitted(), X, y, metrics="precision", labels=["c"], prevalence=SHARES
     )
     misses, first, second = (
         epsilon(e.k + e.c, e.n, 0.05 / 3) for e in report.claims[0].evidence
     )
     assert "precision at prevalence 0.01" in str(report)
-    assert "class '$^$', share 0.9" in str(report)
+    assert "'$^$' 0.9" in str(report)
     hits = 0.01 * (1 - misses)
     assert report.bound("precision") == pytest.approx(
         hits / (hits + 0.09 * first + 0.9 * second)
@@ -122,9 +89,8 @@ def test_sets_count_every_pick_and_all_rows():
     k, unsure = len(model.compression_set_), model.predict_set(X[rows]).sum(axis=1) > 1
     abstains = epsilon(k + unsure.sum(), 300, 0.025)
     assert 0.2 < report.bound("abstention") == pytest.approx(abstains)
-    assert report.bound("selective_risk") == pytest.approx(
-        min(1, epsilon(k, 300, 0.025) / (1 - abstains))
-    )
+    outcomes = ((1, 0, k), (0, 1, int(np.sum(~unsure))))
+    assert report.bound("selective_risk") == betting_bound(outcomes, 0.025)
 
 
 def test_a_target_class_leaves_the_others_to_the_binomial():
@@ -158,10 +124,7 @@ def test_the_losses_of_a_regressor():
     assert far.bound("loss_quantile") == np.inf
     assert far.claims[1].rows_needed > 3000
     for stored in (report, far):
-        assert (
-            Report.from_dict(json.loads(json.dumps(stored.to_dict(), allow_nan=False)))
-            == stored
-        )
+        assert through_json(stored) == stored
 
 
 def test_a_search_and_a_pipeline_are_accounted_for():
@@ -188,48 +151,6 @@ def test_the_claims_are_listed_without_the_certifying_rows():
     assert f"too few rows: {needed} needed" in str(report)
 
 
-def test_it_shows_as_text_html_a_frame_and_a_plot():
-    report = certified_report(
-        fitted(), X, y, by=pd.Series(BY, index=np.arange(600)[::-1])
-    )
-    shown = float(
-        next(
-            line for line in str(report).splitlines() if line.startswith("recall")
-        ).split()[3]
-    )
-    assert 0 <= report.bound("recall", "$^$") - shown < 1e-4
-    assert '<td style="text-align:left">&lt;b&gt;</td>' in report._repr_html_()
-    assert report.to_frame()["bound"].tolist() == [
-        claim.bound for claim in report.claims
-    ]
-    display = ReportDisplay(report).plot()
-    display.figure_.canvas.draw()
-    assert display.ax_.patches[0].get_width() == report.bound("risk")
-    assert len(display.ax_.patches) == len(report.claims) == 24
-    pyplot.close("all")
-    assert pickle.loads(pickle.dumps(report)) == report
-
-
-@pytest.mark.parametrize(
-    ("edit", "message"),
-    [
-        (lambda record: record["claims"][1].update(bound=0.99), "disagrees"),
-        (lambda record: record["claims"][1].update(label="c"), "changed after"),
-        (lambda record: record["claims"].pop(), "changed after"),
-        (lambda record: record.update(delta=0.01), "shares exceed delta"),
-        (lambda record: record.update(format_version=9), "unknown format_version"),
-        (lambda record: record.pop("claims"), "lacks"),
-    ],
-)
-def test_an_edited_record_is_refused(edit, message):
-    report = certified_report(fitted(max_rounds=1), X, y)
-    record = json.loads(json.dumps(report.to_dict(), allow_nan=False))
-    assert Report.from_dict(deepcopy(record)) == report
-    edit(record)
-    with pytest.raises(ValueError, match=message):
-        Report.from_dict(record)
-
-
 def test_other_rows_and_a_changed_model_are_refused():
     model = fitted()
     for rows in (np.arange(599), np.arange(600)[::-1]):
@@ -243,23 +164,120 @@ def test_other_rows_and_a_changed_model_are_refused():
             certified_report(changed, X, y)
 
 
-@pytest.mark.parametrize(
-    ("params", "options", "message"),
-    [
-        ({}, {"metrics": ["auc"]}, "Use some of"),
-        ({}, {"metrics": "abstention"}, "needs predict_set"),
-        ({}, {"metrics": "mean_loss"}, "needs a finite max_loss"),
-        ({}, {"quantiles": [1]}, "strictly between"),
-        ({}, {"metrics": "balanced_accuracy", "labels": {"c"}}, "two or more labels"),
-        ({}, {"labels": [2]}, "None of labels"),
-        ({}, {"by": BY[1:]}, "one value for each row"),
-        ({}, {"delta": 5}, "delta=5"),
-        ({}, {"prevalence": {"c": 0.1}}, "every class a share"),
-        ({}, {"prevalence": {"c": 1}, "by": BY}, "can't go with by"),
-        ({"pretrain_size": 0}, {}, "Pass labels"),
-        ({"target_risk": 0.2, "target_class": "c"}, {"max_loss": 1}, "mixes classes"),
-    ],
-)
-def test_bad_options(params, options, message):
-    with pytest.raises(ValueError, match=message):
-        certified_report(fitted(max_rounds=1, **params), X, y, **options)
+def certifying(model):
+    """Return the true and predicted classes, and which rows were refitted on."""
+    rows = model.certifying_set_
+    picks = [row for entry in model.history_[:-1] for row in entry.picks]
+    return y[rows], model.predict(X[rows]), np.isin(rows, picks)
+
+
+def bet(bad, good, delta=0.05):
+    return betting_bound(
+        tuple((b, g, 1) for b, g in zip(1.0 * bad, 1.0 * good, strict=True)), delta
+    )
+
+
+def test_a_pick_is_a_false_alarm_unless_it_is_of_the_class():
+    model = fitted(pick_budget=120)  # Many of these picks pass.
+    truth, said, is_pick = certifying(model)
+    hits = (truth == "c") & (said == "c") & ~is_pick
+    alarms = (truth != "c") & ((said == "c") | is_pick)
+    claim = certified_report(model, X, y, metrics="precision", labels="c").claims[0]
+    assert claim.bound == pytest.approx(1 - bet(alarms, hits))
+    assert claim.estimate == pytest.approx(hits.sum() / (hits | alarms).sum())
+    assert claim.n_rows == (hits | alarms).sum()
+    share = bet(is_pick | ((truth == "c") != (said == "c")), hits)
+    f1 = certified_report(model, X, y, metrics="f1", labels="c").bound("f1")
+    assert f1 == pytest.approx(2 / (2 + share / (1 - share)))
+
+
+def test_a_pick_costs_the_most_that_its_class_can():
+    model = fitted(pick_budget=40)
+    truth, said, is_pick = certifying(model)
+    costs = [
+        COSTS.get(pair, pair[0] != pair[1]) for pair in zip(truth, said, strict=True)
+    ]
+    bad = np.where(is_pick, np.where(truth == "c", 10, 1), costs) / 10
+    claim = certified_report(model, X, y, metrics="cost", costs=COSTS).claims[0]
+    assert claim.bound == pytest.approx(10 * bet(bad, (1 - bad) * ~is_pick))
+    assert claim.estimate == pytest.approx(10 * bad.mean())
+
+
+def test_a_pick_counts_against_every_bin_and_every_pair():
+    model = fitted(pick_budget=40)
+    truth, _, is_pick = certifying(model)
+    chance, is_c = model.predict_proba(X[model.certifying_set_])[:, 2], truth == "c"
+    report = certified_report(
+        model, X, y, metrics=["calibration", "roc_auc"], labels=["c"], bins=[0.5, 1]
+    )
+    inside = (chance > 0.5) & ~is_pick
+    for side, against in [("upper", is_c), ("lower", ~is_c)]:
+        share = bet(against & (inside | is_pick), ~against & inside, 0.05 / 3)
+        bound = report.bound("calibration", bin=(0.5, 1), side=side)
+        assert bound == pytest.approx(share if side == "upper" else 1 - share)
+    in_order = chance[is_c, None] > chance[~is_c]
+    right = np.mean(in_order & ~is_pick[is_c, None] & ~is_pick[~is_c])
+    outcomes = ((0, 1, is_c.sum() * right), (1, 0, is_c.sum() * (1 - right)))
+    assert report.bound("roc_auc") == pytest.approx(
+        1 - betting_bound(outcomes, 0.05 / 3)
+    )
+
+
+def test_a_function_may_read_a_found_threshold_so_all_picks_count():
+    def nothing(estimator, X, y):
+        return np.zeros(len(y))
+
+    model = fitted(target_risk=0.2, pick_budget=3)
+    report = certified_report(model, X, y, metrics=[nothing, "brier"], max_loss=1)
+    assert [c.evidence[0].k for c in report.claims] == [len(model.compression_set_), 3]
+
+
+@pytest.mark.parametrize("dear", ["c", "<b>"])
+def test_a_cost_takes_the_worst_share_of_the_target_class(dear):
+    """Which end of the share's range that is depends on which class costs more."""
+    model = fitted(target_risk=0.2, target_class="c")
+    costs = {(dear, other): 30 for other in SHARES if other != dear}
+    claim = certified_report(model, X, y, metrics="cost", costs=costs).claims[0]
+    own, rest = (30 * item.upper for item in claim.evidence[:2])
+    count = int(np.sum(y[model.certifying_set_] == "c"))
+    ends = (
+        beta.ppf(0.0125, count, 301 - count),
+        beta.isf(0.0125, count + 1, 300 - count),
+    )
+    share = ends[dear == "c"]
+    assert (own > rest) == (dear == "c")
+    assert claim.bound == pytest.approx(share * own + (1 - share) * rest)
+
+
+def test_a_prevalence_applies_within_each_subgroup():
+    model = fitted(pick_budget=0)
+    truth, said, _ = certifying(model)
+    options = {"metrics": "cost", "costs": {}, "prevalence": SHARES, "by": BY}
+    claim = certified_report(model, X, y, **options).claim("cost", subgroup="low")
+    is_low = BY[model.certifying_set_] == "low"
+    errors = {label: (said != truth)[is_low & (truth == label)] for label in SHARES}
+    bounds = {
+        k: holdout_bound(int(e.sum()), len(e), 0.05 / 9) for k, e in errors.items()
+    }
+    assert claim.bound == pytest.approx(sum(SHARES[k] * bounds[k] for k in SHARES))
+    assert claim.estimate == pytest.approx(
+        sum(SHARES[k] * errors[k].mean() for k in SHARES)
+    )
+
+
+def test_an_auc_never_pools_the_target_class_with_another():
+    model = fitted(target_risk=0.2, target_class="c")
+    report = certified_report(model, X, y, metrics="roc_auc", labels=["c", "<b>"])
+    assert [claim.formula for claim in report.claims] == ["upper", "worst_mix"]
+    against_target, against_rest = (1 - e.upper for e in report.claims[1].evidence[:2])
+    low, high = sorted([against_target, against_rest])
+    assert low < report.bound("roc_auc", "<b>") < high
+
+
+def test_one_event_is_paid_for_once_however_its_class_is_written():
+    model = P2LClassifier(
+        LogisticRegression(), target_risk=0.2, target_class=np.int64(1), random_state=0
+    ).fit(X, codes)
+    report = certified_report(model, X, codes, metrics=["risk", "recall"], labels=[1.0])
+    assert report.bound("risk") == model.risk_bound_
+    assert report.bound("recall") == 1 - model.risk_bound_

@@ -105,6 +105,20 @@ def test_a_stored_model_opens_whole(archive, release, name):
     assert not private_paths(model)
 
 
+def assert_not_much_looser(report, earlier):
+    """A mean loss no longer shares its part of delta with the quantiles."""
+    for new, old in zip(report.claims, earlier.claims, strict=True):
+        assert (new.metric, new.label, new.subgroup) == (
+            old.metric,
+            old.label,
+            old.subgroup,
+        )
+        if new.side == "lower":
+            assert new.bound >= old.bound - 0.01
+        else:
+            assert new.bound <= old.bound + 0.04 * abs(old.bound) + 0.005
+
+
 @pytest.mark.parametrize(("release", "name"), WITH_REPORTS)
 def test_a_stored_report_opens_and_its_model_still_reports(archive, release, name):
     folder = archive(release)
@@ -112,9 +126,13 @@ def test_a_stored_report_opens_and_its_model_still_reports(archive, release, nam
     bounds = [np.inf if c["bound"] is None else c["bound"] for c in record["claims"]]
     _, X, y, _ = MODELS[release][name]()
     made_now = report_on(pickle.loads(load(folder, name)[0]), X, y)
-    for report in (Report.from_dict(record), load(folder, f"report-{name}"), made_now):
+    stored = Report.from_dict(record), load(folder, f"report-{name}")
+    assert_not_much_looser(made_now, stored[0])
+    for report in (*stored, made_now):
         again = Report.from_dict(json.loads(json.dumps(report.to_dict())))
-        assert again.to_frame()["bound"].tolist() == pytest.approx(bounds, rel=1e-5)
+        expected = [c.bound for c in report.claims] if report is made_now else bounds
+        for each in (report, again):
+            assert each.to_frame()["bound"].tolist() == pytest.approx(expected)
         assert "With confidence 95%" in str(report)
         assert not private_paths(report)
 
