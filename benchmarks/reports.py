@@ -52,7 +52,7 @@ RARE = {"labels": [1]}
 
 
 def rare_class(table: str, seed: int) -> tuple[Any, ...]:
-    """Return X, X_unseen, y and y_unseen, with the rarest class as 1 against the rest."""
+    """Draw a table, with its rarest class as 1 and the rest as 0."""
     X, X_new, y, y_new = draw(table, seed)
     rarest = np.bincount(np.concatenate([y, y_new])).argmin()
     return X, X_new, (y == rarest).astype(int), (y_new == rarest).astype(int)

@@ -17,10 +17,10 @@ _CHUNK_ROWS = 2**14
 
 def indexable(X: Any) -> Any:
     """Return X, or the nearest form of it whose rows can be taken."""
+    if sparse.issparse(X):  # First, as a DOK matrix is a Mapping too.
+        return X if X.format in ("csr", "csc") else X.tocsr()
     if isinstance(X, Mapping):
         return {key: indexable(column) for key, column in X.items()}
-    if sparse.issparse(X):
-        return X if X.format in ("csr", "csc") else X.tocsr()
     if not hasattr(X, "__getitem__") and hasattr(X, "__array__"):
         return np.asarray(X)
     if isinstance(X, Iterator):
@@ -47,6 +47,11 @@ def take(X: Any, positions: Positions) -> Any:
     if library(X) == "torch":
         return X[positions]
     return _safe_indexing(X, positions)
+
+
+def is_frame(X: Any) -> bool:
+    """Tell whether X is a DataFrame of pandas or polars."""
+    return library(X) in ("pandas", "polars") and len(X.shape) == 2
 
 
 def has_columns(X: Any) -> bool:

@@ -43,7 +43,7 @@ def choose_metrics(
     seen: tuple[Any, ...] = ()
     labels = seen
     if any("labels" in kind.arguments for kind in kinds):
-        seen = _pretraining_classes(rows)
+        seen = rows.known_classes
         labels = _labels(arguments.get("labels"), seen, rows)
     if metrics is None and (len(labels) < 2 or not set(seen) <= set(labels)):
         # Unasked, a balanced accuracy must cover every class.
@@ -178,11 +178,6 @@ def _check_some_occur(name: str, labels: list[Any], rows: Observed) -> None:
         raise ValueError(
             f"None of {name}=[{a_few(labels)}] occurs. The rows have {a_few(classes)}."
         )
-
-
-def _pretraining_classes(rows: Observed) -> tuple[Any, ...]:
-    y = rows.all_y[rows.pretraining_rows]
-    return tuple(plain(label) for label in rows.classes if (y == label).any())
 
 
 def _from_pretraining(name: str, found: list[Any]) -> list[Any]:

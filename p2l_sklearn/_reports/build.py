@@ -66,8 +66,9 @@ def certified_report(
         and the model's outputs alone**, and their mean is bounded. No certifying row
         may have shaped it, not even those in ``compression_set_``.
     labels : list, default=None
-        The classes to report. By default, those of the pretraining rows. A balanced
-        accuracy is over these, and is in the default only if they leave none out.
+        The classes to report. By default, those of the pretraining rows, or else of
+        ``initial_estimator``. A balanced accuracy is over these, and is in the default
+        only if they leave none out.
     by : array-like or DataFrame, default=None
         Each row's subgroup: **a fixed function of the row, never of the model**.
         Each metric is then also given for each subgroup. Several columns, as a frame,

@@ -136,7 +136,7 @@ class _RowParts(Tally):
         if not self._influence.could_refit:
             table = "binomial"
         elif record.pick_budget is not None:
-            table, setting = record.bound, record.pick_budget
+            table, setting = record.budget_table, record.pick_budget
         elif record.bound == "focused" and not focused.obstacle(
             record.forecast, self._delta
         ):

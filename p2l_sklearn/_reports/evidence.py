@@ -31,7 +31,7 @@ class Evidence:
     table : {"one-sided", "binomial", "focused", "budget", "bet"}
         The bound is this table's entry at ``k + c``, or for ``"bet"`` it follows from
         ``outcomes``. ``"binomial"`` is :func:`holdout_bound`, and ``"one-sided"`` is
-        :func:`risk_bound`'s.
+        :func:`risk_bound`'s. ``"grid-budget"`` is release 0.2.0's ``"budget"``.
     setting : int or None
         The focused table's forecast, or the budget.
     value : float or None

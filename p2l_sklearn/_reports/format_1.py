@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from p2l_sklearn._reports.evidence import Evidence
 
 # The tables whose calculation has changed since, and where the old one is kept.
-_TABLES_THEN = {"budget": "budget"}
+_TABLES_THEN = {"budget": "grid-budget"}
 
 
 def evidence_fields(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -117,6 +117,15 @@ class Observed(FitEvaluation):
         )
 
     @property
+    def known_classes(self) -> tuple[Any, ...]:
+        """The pretraining rows' classes, or with no such rows an initial model's."""
+        y = self.all_y[self.pretraining_rows]
+        if len(y):
+            return tuple(plain(label) for label in self.classes if (y == label).any())
+        initial = self._found.estimator.initial_estimator
+        return tuple(map(plain, getattr(initial, "classes_", ())))
+
+    @property
     def model_name(self) -> str:
         """The wrapper and the estimator at the end of its base."""
         wrapper = self._found.estimator

@@ -34,9 +34,10 @@ class FunctionTrainee:
         self._fit, self._loss, self._threshold = fit, loss, threshold
         self._data, self._split = data, split
         self._first_seed, self._seed = seed, derive(seed, 2, 0)
+        self.n_fit_calls = 0
         self.fit_errors: list[Exception] = []
         self.first_loss_error: Exception | None = None
-        self.model = deepcopy(initial)
+        self.model, self.trained_on = deepcopy(initial), split.pretraining
         if len(split.pretraining):
             self._decide(split.pretraining)
 
@@ -75,13 +76,14 @@ class FunctionTrainee:
             return rounding_allowance(self._losses, picks[-4:], loss, Precision())
 
     def _decide(self, rows: Positions) -> None:
+        self.n_fit_calls += 1
         # Seeded by the list's length, so that no draw depends on the rows scored.
         self._seed = derive(self._first_seed, 2, len(rows))
         with global_seeds(self._seed), passing_on_interrupts():
             decision = self._fit(self._take(rows), self.model)
         if decision is None:
             raise TypeError("fit returned None. It must return the new decision.")
-        self.model = decision
+        self.model, self.trained_on = decision, rows
 
     def _losses(self, rows: Positions) -> Floats:
         losses = self._loss(self.model, self._take(rows))
