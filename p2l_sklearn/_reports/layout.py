@@ -97,10 +97,10 @@ def _on_picks(report: "Report") -> str:
 
 
 def _on_prevalence(report: "Report") -> str:
-    shares = next((claim.prevalence for claim in report.claims if claim.prevalence), ())
-    listed = ", ".join(f"{quoted(label)} {share:g}" for label, share in shares)
+    shares = dict(pair for claim in report.claims for pair in claim.prevalence or ())
+    listed = ", ".join(f"{quoted(label)} {share:g}" for label, share in shares.items())
     return listed and (
-        f"Claims at prevalence are for rows in which the classes have these shares, "
+        "Claims at prevalence are for rows in which the classes have these shares, "
         f"and each class looks as it does here: {listed}. The others are for the "
         "classes' present shares."
     )
