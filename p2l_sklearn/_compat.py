@@ -66,6 +66,11 @@ def upgrade(state: State, task: Task) -> State:
     return state
 
 
+def upgrade_search(state: State) -> State:
+    """Give a pickled search the parameters that were added since."""
+    return {"rank_by": None} | state
+
+
 def _from_0_2_0(state: State, task: Task) -> None:
     """Gather the private attributes into one record."""
     loss, columns = state.pop("_score"), state.pop("_columns")

@@ -22,6 +22,8 @@ _HOMES = {
     "_learners.nets.isolation": "KeepBest OwnCopy",
     "_fitted.predictor": "Predictor",
     "_fitted.state": "Choices Fit",
+    "_reports.context": "Context",
+    "_reports.events": "Classes Event",
 }
 
 

@@ -1,59 +1,194 @@
-"""What a fitted model does on its own certifying rows, once those are verified."""
+"""A fitted P2L model on labelled rows. No other part of a report reads the fit."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import is_classifier
 
-from p2l_sklearn._data.batches import map_rows
-from p2l_sklearn._data.rows import take
-from p2l_sklearn._engine.ranking import Floats, Mask, Positions, round_up
-from p2l_sklearn._fitted.state import P2LEstimator, fit_of
+from p2l_sklearn._data.rows import indexable
+from p2l_sklearn._engine.ranking import Floats, Mask, Positions, RowLosses, round_up
+from p2l_sklearn._fitted.state import base_of
+from p2l_sklearn._fitted.unwrap import get_certificate, unwrap
 from p2l_sklearn._fitted.verify import fitted_rows, verified_losses
+from p2l_sklearn._losses.cut_off import CutOffClassifier
+from p2l_sklearn._models.pipelines import final_estimator
+from p2l_sklearn._reports.evaluation import Evaluation, Output
+from p2l_sklearn._reports.influence import Influence
+from p2l_sklearn._reports.metrics.risk import Risk
+from p2l_sklearn._reports.names import plain, quoted
 
 
-class Observed:
-    """Each array has an entry for every certifying unit, in the order of ``rows``."""
+class FitEvaluation(Evaluation):
+    """A P2L model, within any Pipelines and searches, on any rows."""
 
-    def __init__(self, estimator: P2LEstimator, X: Any, y: Any) -> None:
+    def __init__(
+        self, model: Any, X: Any, y: NDArray[Any], rows: Positions | None = None
+    ) -> None:
+        super().__init__(model, X, y, rows)
+        self._found = unwrap(model)
+        self._fit = self._found.fit
+        self._predictor = self._fit.predictor
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """The classes of the output columns. A regressor has none."""
+        return self._fit.predictor.classes
+
+    @cached_property
+    def losses(self) -> Floats:
+        """The fit's own loss, rounded up."""
+        return round_up(self._scored.losses)
+
+    @cached_property
+    def fails(self) -> Mask:
+        """Where a row fails, as the certificate defines it."""
+        (fails, losses), threshold = self._scored, self._fit.threshold
+        if self._fit.predictor.loss.finds_threshold and threshold is not None:
+            return fails | (losses > threshold)
+        return fails
+
+    @cached_property
+    def _inputs(self) -> Any:
+        return indexable(self._found.transformed(self._X))
+
+    @cached_property
+    def _scored(self) -> RowLosses:
+        return self._fit.predictor.losses(self._inputs, self.all_y, self.rows)
+
+    def _has(self, method: str) -> bool:
+        return hasattr(self._fit.predictor.model, method)
+
+    def _trained(self, X: Any) -> tuple[Any, Any]:
+        predictor = self._fit.predictor
+        is_cut = isinstance(predictor.model, CutOffClassifier)
+        model = predictor.model.estimator if is_cut else predictor.model
+        return model, predictor.columns.select(X)
+
+
+class Observed(FitEvaluation):
+    """A P2L model on its own certifying rows: one for each certifying unit."""
+
+    def __init__(self, model: Any, X: Any, y: Any) -> None:
         """Refuse other rows than the fit's, or a model that has changed since."""
-        self.fit = fit_of(estimator)
-        self.X, self.all_y = fitted_rows(estimator, X, y)
-        self.rows: Positions = self.fit.certifying
-        self.y = self.all_y[self.rows]
-        self.fails, losses = verified_losses(self.fit, self.X, self.all_y)
-        self.losses: Floats = round_up(losses)
-
-    def predicted(self, label: Any) -> Mask:
-        """Tell where ``predict`` gives this label."""
-        is_label: Mask = self._predictions == label
-        return is_label
+        self.certificate, found, X = get_certificate(model), unwrap(model), indexable(X)
+        inputs, y = fitted_rows(found.estimator, found.transformed(X), y)
+        super().__init__(model, X, y, found.fit.certifying)
+        self._inputs, self._scored = inputs, verified_losses(self._fit, inputs, y)
+        self.pretraining_rows = self._fit.pretraining
 
     @cached_property
-    def answers(self) -> NDArray[Any]:
-        """The one class of each set, or None where it has several or raises."""
-
-        def answer(X: Any) -> NDArray[Any]:
-            sets = self.fit.predictor.predict_set(X)
-            only: NDArray[Any] = self.fit.predictor.classes.astype(object)[
-                sets.argmax(axis=1)
-            ]
-            only[sets.sum(axis=1) != 1] = None
-            return only
-
-        return self._each(answer)
-
-    def rounding_allowance(self, indices: Positions, loss: float) -> float:
-        """Return what another batch could add to a loss that these units are near."""
-        rows = self.rows[indices]
-        return self.fit.predictor.rounding_allowance(self.X, self.all_y, rows, loss)
-
-    @cached_property
-    def _predictions(self) -> NDArray[Any]:
-        return self._each(self.fit.predictor.predict)
-
-    def _each(self, method: Callable[[Any], Any]) -> NDArray[Any]:
-        return map_rows(
-            lambda rows: method(take(self.X, rows)), self.X, self.rows, None
+    def outputs(self) -> frozenset[Output]:
+        """What this model can be asked for."""
+        classifies = is_classifier(self._found.estimator)
+        probabilities = classifies and self._has("predict_proba")
+        scores = classifies and self._has("decision_function")
+        return _those(
+            FAILURES=True,
+            LOSSES=True,
+            ANYTHING=True,
+            DECISIONS=classifies,
+            PROBABILITIES=probabilities,
+            SCORES=probabilities or scores,
+            SETS=self.certificate.region == "set",
         )
+
+    @cached_property
+    def influence(self) -> Influence:
+        """Which rows influenced which outputs."""
+        fit, certificate = self._fit, self.certificate
+        goal, schedule = fit.choices.goal, fit.choices.schedule
+        picks, target = np.isin(self.rows, fit.picks), self._target_class
+        return Influence(
+            certificate=certificate,
+            target_class=target,
+            could_refit=not (goal.stop_reason(0) or schedule.stop_reason(0, 0)),
+            uses_threshold=_those(
+                FAILURES=fit.predictor.loss.finds_threshold,
+                DECISIONS=target is not None,
+                SETS=True,
+                # A function of the user's can read a set, an interval or a cut-off.
+                ANYTHING=certificate.target_risk is not None,
+            ),
+            own_failure=Risk(label=target).event,
+            picks=picks,
+            refitted_picks=picks & ~np.isin(self.rows, fit.history[-1].picks),
+        )
+
+    @property
+    def known_classes(self) -> tuple[Any, ...]:
+        """The pretraining rows' classes, or with no such rows an initial model's."""
+        y = self.all_y[self.pretraining_rows]
+        if len(y):
+            return tuple(plain(label) for label in self.classes if (y == label).any())
+        initial = self._found.estimator.initial_estimator
+        return tuple(map(plain, getattr(initial, "classes_", ())))
+
+    @property
+    def model_name(self) -> str:
+        """The wrapper and the estimator at the end of its base."""
+        wrapper = self._found.estimator
+        inner = final_estimator(base_of(wrapper))
+        return f"{type(wrapper).__name__} around {type(inner).__name__}"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The wrapper's own parameters, and any threshold in force, in full."""
+        params = self._found.estimator.get_params(deep=False)
+        params["decision_threshold_"] = self._fit.threshold
+        return {
+            name: plain(v) if isinstance(v, np.generic) else v
+            for name, v in sorted(params.items())
+            if name != "estimator"
+        }
+
+    @property
+    def loss_name(self) -> str:
+        """The fit's loss, in words."""
+        return self._fit.predictor.loss.name
+
+    @property
+    def decision_rule(self) -> str:
+        """Say what ``predict`` gives, or for a regressor what failure is."""
+        model = self._fit.predictor.model
+        if isinstance(model, CutOffClassifier):
+            return (
+                f"It predicts {quoted(self._target_class)} wherever that class's "
+                f"{self.loss_name} is at most the cut-off {model.cut_off:.4g}, and "
+                "otherwise the best other class."
+            )
+        fails = f"A row fails if it {self.certificate.failure}."
+        if Output.DECISIONS not in self.outputs:
+            return fails
+        unmoved = "It predicts as its base does, with no cut-off of its own."
+        return unmoved if self._fit.threshold is None else f"{unmoved} {fails}"
+
+    def were_seen_by(self, other: Any) -> bool:
+        """Tell whether another model is known to depend on the certifying rows.
+
+        Only a P2L model that was fitted on the same X and y can be checked.
+        """
+        try:
+            fit, certificate = unwrap(other).fit, get_certificate(other)
+        except ValueError:
+            return False
+        return certificate.fingerprint == self.certificate.fingerprint and bool(
+            len(fit.history) > 1
+            or certificate.n_candidates > 1
+            or certificate.target_class is not None
+            or not np.isin(fit.pretraining, self.pretraining_rows).all()
+        )
+
+    def rounding_allowance(self, places: Positions, loss: float) -> float:
+        """Return what another batch could add to a loss that these rows are near."""
+        rows, predictor = self.rows[places], self._fit.predictor
+        return predictor.rounding_allowance(self._inputs, self.all_y, rows, loss)
+
+    @property
+    def _target_class(self) -> Any:
+        return plain(getattr(self._fit.predictor.loss, "label", None))
+
+
+def _those(**outputs: bool) -> frozenset[Output]:
+    return frozenset(Output[name] for name, holds in outputs.items() if holds)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,13 @@ from p2l_sklearn._fitted.predictor import Predictor
 from p2l_sklearn._fitted.state import Fit, P2LEstimator, base_of, fit_of, task_of
 from p2l_sklearn._learners.seeding import draw_seed
 from p2l_sklearn._models.cloning import clone_any
+from p2l_sklearn._reports.report import Report
+from p2l_sklearn._selection.rank_by import (
+    check_rank_by,
+    ranking_report,
+    reads_loss,
+    report_rank,
+)
 from p2l_sklearn._training.fitting import fit_estimator
 from p2l_sklearn._training.held_warnings import holding_warnings
 from p2l_sklearn._training.solve import Abandoned
@@ -35,10 +42,11 @@ class Trial(NamedTuple):
     rank: tuple[float, ...] = ()
     error: Exception | None = None
     warnings: tuple[Warning | str, ...] = ()
+    report: Report | None = None
 
 
 def make_candidates(
-    estimator: Any, param_grid: Any
+    estimator: Any, param_grid: Any, rank_by: Any
 ) -> tuple[list[dict[str, Any]], list[P2LEstimator]]:
     """Return the grid's points and an unfitted estimator for each."""
     if not isinstance(estimator, P2LEstimator):
@@ -49,7 +57,8 @@ def make_candidates(
     points = list(ParameterGrid(param_grid))
     if not points:
         raise ValueError("param_grid is empty. Give at least one candidate.")
-    _check_one_claim(estimator, points)
+    check_rank_by(rank_by)
+    _check_one_claim(estimator, points, reads_loss(rank_by))
     # One seed gives all candidates the same split, which compares them fairly.
     shared = clone(estimator).set_params(random_state=draw_seed(estimator.random_state))
     candidates = [clone(shared).set_params(**clone_any(point)) for point in points]
@@ -69,14 +78,22 @@ def check_data(candidates: list[P2LEstimator], data: FitArguments) -> None:
 
 
 def try_candidate(
-    model: P2LEstimator, data: FitArguments, n_candidates: int, to_beat: float
+    model: P2LEstimator,
+    data: FitArguments,
+    n_candidates: int,
+    to_beat: float,
+    rank_by: Mapping[str, Any] | None,
 ) -> Trial:
     """Fit a candidate at δ/G. Its own warnings matter only if it wins."""
     start, model = time.perf_counter(), clone(model)
     try:
         with holding_warnings() as own_warnings:
             concerns = fit_estimator(model, data, n_candidates, to_beat)
-            key = rank(fit_of(model), data.X, np.asarray(data.y))
+            if rank_by is None:
+                report, key = None, rank(fit_of(model), data.X, np.asarray(data.y))
+            else:
+                report = ranking_report(model, data.X, data.y, rank_by)
+                key = report_rank(report)
     except Abandoned:
         return Trial("abandoned", time.perf_counter() - start)
     except Exception as error:
@@ -84,7 +101,8 @@ def try_candidate(
             raise
         return Trial("raised", time.perf_counter() - start, error=error)
     held = (*(item[0] for item in own_warnings), *map(CertificateWarning, concerns))
-    return Trial("fitted", time.perf_counter() - start, model, key, warnings=held)
+    seconds = time.perf_counter() - start
+    return Trial("fitted", seconds, model, key, warnings=held, report=report)
 
 
 def rank(fit: Fit, X: Any, y: NDArray[Any]) -> tuple[float, ...]:
@@ -122,13 +140,16 @@ def _half_widths(predictor: Predictor, X: Any) -> Any:
     return np.maximum(upper - lower, 0) / 2
 
 
-def _check_one_claim(estimator: P2LEstimator, points: list[dict[str, Any]]) -> None:
+def _check_one_claim(
+    estimator: P2LEstimator, points: list[dict[str, Any]], compares_losses: bool
+) -> None:
     # Before cloning: the copies of a callable loss need not compare equal.
     first, *others = (estimator.get_params(deep=False) | point for point in points)
     fixed = ["delta", "target_risk", "decision_threshold", "target_class"]
-    if first["decision_threshold"] is not None:
+    compares_losses |= first["decision_threshold"] is not None
+    if compares_losses:
         fixed.append("scale_estimator")
-    if not is_classifier(estimator) or first["decision_threshold"] is not None:
+    if compares_losses or not is_classifier(estimator):
         fixed.append("loss")  # Otherwise it only ranks the rows.
     for name in fixed:
         if any(other.get(name) != first.get(name) for other in others):

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 from sklearn.exceptions import FitFailedWarning
@@ -12,6 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
+from p2l_sklearn._compat import upgrade_search
 from p2l_sklearn._data.rows import indexable
 from p2l_sklearn._engine.ranking import Floats
 from p2l_sklearn._fitted.state import ChargedSearch, P2LEstimator, forget_fit
@@ -37,7 +38,8 @@ class P2LSearch(ChargedSearch):
     The smallest bound wins. With a target, the narrowest interval wins among
     regressors, and the smallest share of failing rows among classifiers that meet
     it. If none does, the smallest sets win. With ``target_class``, the fewest errors
-    on the other classes win. A tie goes to the earlier candidate.
+    on the other classes win. ``rank_by`` replaces all of these rules. A tie goes to the
+    earlier candidate.
 
     Parameters
     ----------
@@ -48,6 +50,10 @@ class P2LSearch(ChargedSearch):
         wrapper's (``pretrain_size``, ``max_rounds``). It can't vary what is
         claimed: ``delta``, ``target_risk``, ``target_class``, ``decision_threshold``,
         or a ``loss`` that defines failure. **Fix it before you look at the rows.**
+    rank_by : dict, default=None
+        The arguments of a :func:`certified_report` with one claim, such as
+        ``{"metrics": ["cost"], "costs": {("sick", "well"): 10}}``. The candidate with
+        the best bound on that claim wins, and none is abandoned.
     n_jobs : int, default=None
         The number of joblib jobs. The winner does not depend on it.
     abandon : bool, default=True
@@ -68,11 +74,13 @@ class P2LSearch(ChargedSearch):
         The winner's bound.
     certificate_ : Certificate
         The winner's certificate.
+    report_ : Report
+        With ``rank_by``: the winner's claim, which is charged for the search.
     results_ : dict of lists
         A row for each candidate, ready for a DataFrame: ``params``, a
         ``param_<name>`` for each name, ``status`` (``"fitted"``, ``"abandoned"`` or
         ``"raised"``), ``risk_bound``, ``compression_size``, ``decision_threshold``,
-        ``fit_time`` and ``error``.
+        ``fit_time`` and ``error``. With ``rank_by``, also its ``bound``.
 
     Examples
     --------
@@ -90,12 +98,14 @@ class P2LSearch(ChargedSearch):
         estimator: Any,
         param_grid: Any,
         *,
+        rank_by: Mapping[str, Any] | None = None,
         n_jobs: int | None = None,
         abandon: bool = True,
         verbose: int = 0,
     ) -> None:
         self.estimator = estimator
         self.param_grid = param_grid
+        self.rank_by = rank_by
         self.n_jobs = n_jobs
         self.abandon = abandon
         self.verbose = verbose
@@ -104,7 +114,9 @@ class P2LSearch(ChargedSearch):
         self, X: Any, y: Any, *, groups: Any = None, seen: Any = None, **fit_params: Any
     ) -> Self:
         """Fit every candidate. The arguments are those of the estimator's ``fit``."""
-        points, candidates = make_candidates(self.estimator, self.param_grid)
+        points, candidates = make_candidates(
+            self.estimator, self.param_grid, self.rank_by
+        )
         results: dict[str, list[Any]] = {"params": points}
         for name in sorted({name for point in points for name in point}):
             results[f"param_{name}"] = [point.get(name) for point in points]
@@ -122,6 +134,8 @@ class P2LSearch(ChargedSearch):
         self.best_estimator_ = winner.model
         self.risk_bound_ = winner.model.risk_bound_
         self.certificate_ = winner.model.certificate_
+        if winner.report is not None:
+            self.report_ = winner.report
         for message in winner.warnings:
             warnings.warn(message, stacklevel=2)
         if errors:
@@ -194,6 +208,9 @@ class P2LSearch(ChargedSearch):
         router = MetadataRouter(owner=type(self).__name__)
         return router.add(estimator=self.estimator, method_mapping=mapping)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(upgrade_search(state))
+
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.estimator)
 
@@ -214,7 +231,9 @@ class P2LSearch(ChargedSearch):
 
         def tasks() -> Iterator[Any]:
             for candidate in candidates:  # Read lazily: each sees the best so far.
-                yield delayed(try_candidate)(candidate, data, len(candidates), to_beat)
+                yield delayed(try_candidate)(
+                    candidate, data, len(candidates), to_beat, self.rank_by
+                )
 
         run = Parallel(
             self.n_jobs, return_as="generator", pre_dispatch="n_jobs", batch_size=1
@@ -223,21 +242,24 @@ class P2LSearch(ChargedSearch):
             self.verbose, "P2LSearch", " fits", len(candidates)
         ) as advance:
             for index, trial in enumerate(run(tasks())):
-                for name, value in _row(trial).items():
+                for name, value in _row(trial, self.rank_by is not None).items():
                     results.setdefault(name, []).append(value)
                 errors += [trial.error] if trial.error else []
                 if trial.model and (best is None or trial.rank < best[0]):
                     best = trial.rank, index, trial
-                    # With a target, every candidate makes its K picks.
-                    if self.abandon and trial.model.certificate_.target_risk is None:
+                    # Only a bound on the risk is sure to grow with the picks, and
+                    # with a target, every candidate makes its K picks.
+                    has_target = trial.model.certificate_.target_risk is not None
+                    if self.abandon and self.rank_by is None and not has_target:
                         to_beat = trial.model.risk_bound_
                 advance(1)
         return (best[1], best[2], errors) if best else (0, None, errors)
 
 
-def _row(trial: Trial) -> dict[str, Any]:
-    model, error = trial.model, trial.error
-    return {
+def _row(trial: Trial, has_report: bool) -> dict[str, Any]:
+    model, error, report = trial.model, trial.error, trial.report
+    claimed = {"bound": report and report.claims[0].bound} if has_report else {}
+    return claimed | {
         "status": trial.status,
         "risk_bound": model and model.risk_bound_,
         "compression_size": model and len(model.compression_set_),
