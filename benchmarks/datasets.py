@@ -21,7 +21,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 BUNDLED = {"digits": load_digits, "breast_cancer": load_breast_cancer}
 # The docs report these. Tune on others: segment, car, diabetes_high and ridges-<rows>.
 CLEAN = ["satimage", "hypothyroid", "digits", "breast_cancer"]
-NOISY = ["german", "waves-2000", "waves-20000"]
+NOISY = ["german", "waves-2000"]
 REGRESSION = ["concrete", "airfoil", "power_plant"]
 
 
