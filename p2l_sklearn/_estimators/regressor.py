@@ -1,7 +1,7 @@
 """Pick-to-Learn around a regressor."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -12,6 +12,7 @@ from p2l_sklearn._estimators.base import BaseP2L
 from p2l_sklearn._estimators.docstrings import with_shared_docs
 from p2l_sklearn._fitted.state import base_of
 from p2l_sklearn._models.parts import tags_of
+from p2l_sklearn._models.quantile_pair import QuantilePair
 from p2l_sklearn._tasks.regression import Regression
 
 
@@ -21,9 +22,12 @@ class P2LRegressor(RegressorMixin, BaseP2L):
 
     Parameters
     ----------
-    estimator : regressor, default=None
+    estimator : regressor or pair of regressors, default=None
         The base estimator, ``SVR()`` if None. **Put all preprocessing inside it**,
-        as a Pipeline: a step fitted on all rows voids the certificate.
+        as a Pipeline: a step fitted on all rows voids the certificate. With
+        ``loss="quantile"`` it may be a pair ``(lower, upper)``. A parameter such as
+        ``estimator__max_depth`` then reaches both, and ``estimator__lower__max_depth``
+        one.
     decision_threshold : float, default=None
         A row fails if its loss exceeds this: the paper's γ. If None, the fit finds
         the threshold that it can certify at ``target_risk``.
@@ -32,14 +36,17 @@ class P2LRegressor(RegressorMixin, BaseP2L):
         if there is no threshold either. With a threshold, a miss warns and sets
         ``risk_bound_`` to 1.0. ``predict_interval`` is certified either way.
     loss : {"auto", "absolute_error", "quantile"} or callable, default="auto"
-        The absolute error, the largest over the outputs. ``"quantile"`` takes an
-        estimator that predicts a lower and an upper column, measures how far the
-        target lies outside them, and makes ``predict`` their midpoint. A callable
-        ``(estimator, X, y)`` returns a loss for each row, **from that row alone**.
+        The absolute error, the largest over the outputs. ``"quantile"`` takes a pair of
+        estimators, or one that predicts a lower and an upper column. It measures how
+        far the target lies outside them, and makes ``predict`` their midpoint. A
+        callable ``(estimator, X, y)`` returns a loss for each row, **from that row
+        alone**.
     $parameters
     scale_estimator : regressor, default=None
         Is fitted to the pretraining rows' out-of-fold absolute errors. The loss is
         then the error over its prediction, so that intervals follow the noise.
+        Each of several outputs gets its own clone, and so its own width:
+        ``DummyRegressor()`` gives constant ones. It gets ``groups`` if it takes them.
 
     Attributes
     ----------
@@ -122,6 +129,17 @@ class P2LRegressor(RegressorMixin, BaseP2L):
             exceed upper, and the interval is then empty.
         """
         return self._predictor_for(X).predict_interval(X)
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. ``estimator__C`` reaches the default, or both of a pair."""
+        pair = self._task.as_estimator(params.get("estimator", self.estimator))
+        nested = [name for name in params if name.startswith("estimator__")]
+        if nested and isinstance(pair, QuantilePair):
+            pair.set_params(
+                **{name.partition("__")[2]: params.pop(name) for name in nested}
+            )
+            params["estimator"] = pair.lower, pair.upper
+        return super().set_params(**params)
 
     def __sklearn_tags__(self) -> Tags:
         tags, base = super().__sklearn_tags__(), tags_of(base_of(self))

@@ -100,8 +100,8 @@ def task_of(estimator: P2LEstimator) -> Task:
 
 def base_of(estimator: P2LEstimator) -> Any:
     """Return the unfitted base estimator: the one given, or the task's default."""
-    given = estimator.estimator
-    return estimator._task.default_estimator() if given is None else given
+    task, given = estimator._task, estimator.estimator
+    return task.default_estimator() if given is None else task.as_estimator(given)
 
 
 def fit_of(estimator: P2LEstimator) -> Fit:

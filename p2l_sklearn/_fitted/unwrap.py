@@ -16,11 +16,11 @@ from p2l_sklearn._fitted.steps import (
     check_steps_ahead,
     frozen_step_caveats,
 )
+from p2l_sklearn._models.addressing import splits_by_group
 from p2l_sklearn._models.cloning import clone_any
 from p2l_sklearn._models.parts import parts
 from p2l_sklearn._models.pipelines import final_estimator, transform
 from p2l_sklearn._record.certificate import Certificate
-from p2l_sklearn._validation.fit_params import splits_by_group
 
 
 class Unwrapped(NamedTuple):

@@ -16,6 +16,9 @@ from p2l_sklearn._models.outputs import Outputs
 from p2l_sklearn._models.pipelines import copy_if_pipeline
 from p2l_sklearn._naming import stored
 
+# For a scaled error's division and product, and for a scale in single precision.
+_OUTWARD = 1 + 1e-6
+
 
 @stored
 @dataclass(frozen=True)
@@ -31,8 +34,7 @@ class AbsoluteError(Loss):
 
     def losses(self, outputs: Outputs, y: NDArray[Any], model: Any, X: Any) -> Floats:
         """Return each row's largest error."""
-        errors = np.subtract(outputs.predictions.reshape(y.shape), y, dtype=float)
-        largest: Floats = np.abs(errors).reshape(len(y), -1).max(axis=1)
+        largest: Floats = absolute_errors(outputs, y).max(axis=1)
         return largest
 
     def region(self, has_target: bool) -> str | None:
@@ -78,13 +80,56 @@ class ScaledError(AbsoluteError):
         """Return the targets whose loss is at most ``largest``, ends included."""
         centre = np.asarray(model.predict(copy_if_pipeline(model, X)), dtype=float)
         sizes = self._sizes(X).reshape(-1, *[1] * (centre.ndim - 1))
-        # Outward for the division and the product, and for a scale in single precision.
-        return widened(centre, centre, largest * sizes * (1 + 1e-6))
+        return widened(centre, centre, largest * sizes * _OUTWARD)
 
     def _sizes(self, X: Any) -> Floats:
-        predicted = self.scale.predict(copy_if_pipeline(self.scale, X))
-        sizes: Floats = np.ravel(predicted).astype(float)
-        return np.maximum(sizes, self.floor)
+        return _forecast(self.scale, X, self.floor)
+
+
+@stored
+@dataclass(frozen=True)
+class ScaledErrors(AbsoluteError):
+    """The largest of several outputs' errors, each over its own forecast size.
+
+    An output's size is its unit, times its scale's prediction or else ``floor``.
+    """
+
+    scales: tuple[Any, ...]
+    units: tuple[float, ...]
+    floor: float
+
+    name = "scaled error"
+    reads_outputs_alone = False
+
+    @property
+    def own_models(self) -> list[Any]:
+        """The models of the errors' sizes."""
+        return list(self.scales)
+
+    def losses(self, outputs: Outputs, y: NDArray[Any], model: Any, X: Any) -> Floats:
+        """Return each row's largest error, in units of that output's scale."""
+        largest: Floats = (absolute_errors(outputs, y) / self._sizes(X)).max(axis=1)
+        return largest
+
+    def precision(self, model: Any, X: Any, y: NDArray[Any]) -> Precision:
+        """An output's rounding error counts against its own smallest size."""
+        scaled = y.reshape(len(y), -1) / np.multiply(self.units, self.floor)
+        return super().precision(model, X, scaled)
+
+    def region(self, has_target: bool) -> str | None:
+        """Each output's width follows its scale."""
+        return "adaptive_interval"
+
+    def interval(self, model: Any, X: Any, largest: float) -> tuple[Floats, Floats]:
+        """Return the targets whose loss is at most ``largest``, ends included."""
+        centre = np.asarray(model.predict(copy_if_pipeline(model, X)), dtype=float)
+        sizes = self._sizes(X).reshape(centre.shape)
+        return widened(centre, centre, largest * sizes * _OUTWARD)
+
+    def _sizes(self, X: Any) -> Floats:
+        forecasts = [_forecast(scale, X, self.floor) for scale in self.scales]
+        sizes: Floats = np.column_stack(forecasts) * self.units
+        return sizes
 
 
 @stored
@@ -148,6 +193,13 @@ class OwnLoss(Loss):
         return apply_threshold(self.losses(None, y, model, X), self.threshold)
 
 
+def absolute_errors(outputs: Outputs, y: NDArray[Any]) -> Floats:
+    """Return the errors, rows by outputs."""
+    errors = np.subtract(outputs.predictions.reshape(y.shape), y, dtype=float)
+    sizes: Floats = np.abs(errors).reshape(len(y), -1)
+    return sizes
+
+
 def widened(lower: Floats, upper: Floats, by: Any) -> tuple[Floats, Floats]:
     """Move two ends apart ``by`` this much each.
 
@@ -158,6 +210,11 @@ def widened(lower: Floats, upper: Floats, by: Any) -> tuple[Floats, Floats]:
     return np.nextafter(lower - by, -np.inf), np.nextafter(upper + by, np.inf)
 
 
+def _forecast(scale: Any, X: Any, floor: float) -> Floats:
+    sizes: Floats = np.ravel(scale.predict(copy_if_pipeline(scale, X))).astype(float)
+    return np.maximum(sizes, floor)
+
+
 def _ends(predictions: Any, model: Any) -> tuple[Floats, Floats]:
     """Return the two columns as they are: sorting them would change the loss."""
     ends = np.asarray(predictions, dtype=float)
@@ -166,7 +223,8 @@ def _ends(predictions: Any, model: Any) -> tuple[Floats, Floats]:
     if ends.shape[1:] != (2,):
         raise SetupError(
             "loss='quantile' needs an estimator that predicts two columns, lower and "
-            f"upper, but predict gave shape {ends.shape}. Try XGBRegressor(objective="
-            "'reg:quantileerror', quantile_alpha=[0.05, 0.95])."
+            f"upper, but predict gave shape {ends.shape}. Pass a pair (lower, "
+            "upper) of estimators, or try XGBRegressor(objective='reg:quantileerror', "
+            "quantile_alpha=[0.05, 0.95])."
         )
     return ends[:, 0], ends[:, 1]

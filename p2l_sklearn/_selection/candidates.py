@@ -84,9 +84,7 @@ def rank(fit: Fit, X: Any, y: NDArray[Any]) -> tuple[float, ...]:
     missed, last = certificate.risk_bound == 1, fit.history[-1]
 
     def mean(measure: Callable[[Any, Positions], Any], rows: Positions) -> float:
-        values = map_rows(lambda batch: measure(take(X, batch), batch), X, rows, np.nan)
-        values = values[~np.isnan(values)]
-        return float(values.mean()) if len(values) else math.inf
+        return _mean(map_rows(lambda r: measure(take(X, r), r), X, rows, np.nan))
 
     if certificate.target_class is not None:
         y = y.ravel()
@@ -99,8 +97,18 @@ def rank(fit: Fit, X: Any, y: NDArray[Any]) -> tuple[float, ...]:
         failures = certificate.compression_size - len(last.picks) + last.n_failing
         return missed, failures / certificate.n_samples
     if certificate.region == "adaptive_interval":
-        return missed, mean(lambda X, _: _half_widths(predictor, X), rows)
+        widths = map_rows(
+            lambda r: _half_widths(predictor, take(X, r)), X, rows, np.nan
+        )
+        # A geometric mean over the outputs, as their units may differ.
+        means = np.array([_mean(each) for each in widths.reshape(len(rows), -1).T])
+        return missed, float(np.prod(means ** (1 / len(means))))
     return missed, (last.losses or [math.inf])[-1]
+
+
+def _mean(values: NDArray[Any]) -> float:
+    values = values[~np.isnan(values)]
+    return float(values.mean()) if len(values) else math.inf
 
 
 def _half_widths(predictor: Predictor, X: Any) -> Any:

@@ -38,6 +38,10 @@ class Task(ABC):
     def check_y(self, y: Any, base: Any) -> NDArray[Any]:
         """Return y as an array that the base can take, or say what is wrong."""
 
+    def as_estimator(self, given: Any) -> Any:
+        """Return the one estimator that the user's argument stands for."""
+        return given
+
     def gives_probabilities(self, base: Any) -> bool:
         """Tell whether the base estimates probabilities, which picks can bias."""
         return False

@@ -13,6 +13,7 @@ from p2l_sklearn._losses.errors import AbsoluteError, OwnLoss, QuantileError
 from p2l_sklearn._models.constant import ConstantRegressor
 from p2l_sklearn._models.parts import is_net, tags_of
 from p2l_sklearn._models.pipelines import final_estimator
+from p2l_sklearn._models.quantile_pair import QuantilePair
 from p2l_sklearn._naming import stored
 from p2l_sklearn._tasks.base import Task, complete_array
 
@@ -57,3 +58,8 @@ class Regression(Task):
         if values.shape[1:] == (1,) and not takes_columns:
             values = column_or_1d(values, warn=True)
         return values
+
+    def as_estimator(self, given: Any) -> Any:
+        """Join a pair of estimators, for the lower and the upper quantile."""
+        is_pair = isinstance(given, tuple | list) and len(given) == 2
+        return QuantilePair(*given) if is_pair else given

@@ -19,6 +19,7 @@ from p2l_sklearn._training.scale import with_scale
 from p2l_sklearn._training.solve import Solution, solve
 from p2l_sklearn._training.trainee import EstimatorTrainee
 from p2l_sklearn._training.unusual import check_unusual_values
+from p2l_sklearn._training.width_concern import shared_width
 from p2l_sklearn._validation.fit_params import FitArguments
 
 _SAMPLE_SIZE = 32
@@ -56,7 +57,11 @@ def fit_estimator(
         if has_columns(X):
             validate_data(estimator, X, skip_check_array=True)
         keep_fit(estimator, fit)
-        messages = [*concerns(problem, solution), useless_cut_off(problem, fit)]
+        messages = [
+            *concerns(problem, solution),
+            useless_cut_off(problem, fit),
+            shared_width(problem, solution.trainee),
+        ]
     return list(filter(None, messages))
 
 

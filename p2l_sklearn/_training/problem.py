@@ -19,6 +19,7 @@ from p2l_sklearn._learners.seeding import derive, draw_seed
 from p2l_sklearn._learners.template import make_template
 from p2l_sklearn._losses.base import Loss
 from p2l_sklearn._losses.cut_off import OneClass
+from p2l_sklearn._models.addressing import addressed
 from p2l_sklearn._record.bounds import share_of
 from p2l_sklearn._tasks.base import Task
 from p2l_sklearn._training.initial_rows import check_initial_rows
@@ -33,7 +34,8 @@ DEFAULT_TARGET = 0.1
 TUNING: Mapping[str, Any] = {
     "learners": choice.AUTO,
     "splits_groups": True,
-    "scale": {"folds": 3, "floor": 0.2},  # The floor is a share of the mean error.
+    # The floor is a share of the mean error.
+    "scale": {"folds": 3, "floor": 0.2, "per_output": True, "gets_groups": True},
 }
 _FEWEST_FOR_SCALE = 10
 
@@ -50,6 +52,7 @@ class Problem:
     loss: Loss
     templates: Templates
     scale_template: Any
+    scale_params: dict[str, Any]  # For its fit, each with an entry for every row of X.
     reweights: bool
     seed: int
     tuning: Mapping[str, Any]
@@ -66,7 +69,7 @@ def make_problem(
     Given the choices of an earlier fit, this sets that fit up again.
     """
     task, base = task_of(estimator), base_of(estimator)
-    parameters, tuning = Parameters.of(estimator), TUNING
+    parameters, tuning = Parameters.of(estimator, task), TUNING
     if earlier:
         parameters = replace(
             parameters, random_state=earlier.seed, reweight=earlier.reweight
@@ -105,6 +108,7 @@ def make_problem(
             learner=choice.choose_learner(first, needs, tuning["learners"]),
         ),
         scale_template=scale,
+        scale_params=_scale_params(scale, arguments.groups, tuning),
         reweights=reweights,
         seed=seed,
         tuning=tuning,
@@ -176,3 +180,9 @@ def _scale_template(estimator: Any, split: Split, seed: int) -> Any:
             f"{split.units.name}s to learn the errors from. Raise pretrain_size."
         )
     return make_template(estimator, derive(seed, 3))
+
+
+def _scale_params(scale: Any, groups: Any, tuning: Mapping[str, Any]) -> dict[str, Any]:
+    if scale is None or groups is None or not tuning["scale"].get("gets_groups"):
+        return {}
+    return addressed(scale, {}, np.ravel(groups))

@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from p2l_sklearn._data.batches import map_rows
 from p2l_sklearn._data.columns import AllColumns
 from p2l_sklearn._data.rows import take
-from p2l_sklearn._engine.ranking import Positions, RowLosses
+from p2l_sklearn._engine.ranking import Floats, Positions, RowLosses
 from p2l_sklearn._engine.split import Split
 from p2l_sklearn._fitted.predictor import Predictor
 from p2l_sklearn._learners.interrupts import passing_on_interrupts
 from p2l_sklearn._learners.refitter import Refitter
 from p2l_sklearn._learners.seeding import derive, global_seeds
-from p2l_sklearn._losses.rounding import rounding_allowance
+from p2l_sklearn._losses.errors import absolute_errors
+from p2l_sklearn._losses.rounding import Precision, rounding_allowance
 from p2l_sklearn._models.parts import has_finite_scores, has_own_code
 from p2l_sklearn._training.evaluator import RowEvaluator
 from p2l_sklearn._training.problem import Problem
@@ -114,10 +116,24 @@ class EstimatorTrainee:
 
         rows = np.concatenate([picks[-4:], self._split.pretraining[:3]])
         with self._seeded():
-            precision = own_loss.precision(
-                self._model, self._inputs(picks[-2:]), y[self._split.training(picks)]
-            )
+            precision = self.precision(picks[-2:], self._split.training(picks))
             return rounding_allowance(losses, rows, loss, precision)
+
+    def precision(self, sample: Positions, typical: Positions) -> Precision:
+        """Describe the loss's arithmetic, from a few rows and typical rows' targets."""
+        y = self._problem.table.y[typical]
+        return self._problem.loss.precision(self._model, self._inputs(sample), y)
+
+    def absolute_errors(self, rows: Positions) -> Floats:
+        """Return a regressor's errors, rows by outputs, with NaN where it raises."""
+        X, y = self._problem.table.X, self._problem.table.y
+
+        def errors(batch: Positions) -> Floats:
+            outputs = self._problem.loss.read(self._model, self._inputs(batch))
+            return absolute_errors(outputs, y[batch])
+
+        with self._seeded():
+            return map_rows(errors, X, rows, np.nan).reshape(len(rows), -1)
 
     def predictor(
         self, threshold: float | None, region_threshold: float | None

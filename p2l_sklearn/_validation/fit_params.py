@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import get_config
-from sklearn.utils.metadata_routing import get_routing_for_object, process_routing
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils.metadata_routing import process_routing
 
 from p2l_sklearn._data.rows import n_rows
 from p2l_sklearn._data.table import Table, is_validation_data
+from p2l_sklearn._models.addressing import addressed
 from p2l_sklearn._models.parts import parts
-from p2l_sklearn._models.pipelines import final_estimator, last_step
+from p2l_sklearn._models.pipelines import final_estimator
 from p2l_sklearn._tasks.base import Task
 
 _VALIDATION_ROWS = ("eval_set", "eval_X", "X_val", "validation_data")
@@ -39,12 +39,10 @@ def route(
         is_per_row = name.endswith("__groups") and n_rows(value) == n_rows(arguments.y)
         if groups is None and is_per_row and splits_groups:
             arguments = arguments._replace(groups=value)
-    if not get_config()["enable_metadata_routing"]:
-        return arguments._replace(params=_for_last_step(params, groups, base))
-    if groups is not None and _requests_groups(base):
-        params = params | {"groups": groups}
-    routed = params and process_routing(estimator, "fit", **params)["estimator"]["fit"]
-    return arguments._replace(params=dict(routed))
+    params = addressed(base, params, groups)
+    if params and get_config()["enable_metadata_routing"]:
+        params = dict(process_routing(estimator, "fit", **params)["estimator"]["fit"])
+    return arguments._replace(params=params)
 
 
 def check_fit_params(
@@ -65,33 +63,6 @@ def check_fit_params(
                 "column of X, or subtract it from y."
             )
     return caveats
-
-
-def splits_by_group(cv: Any) -> bool:
-    """Tell whether this is a cross-validator that reads ``groups``."""
-    return bool(get_routing_for_object(cv).consumes("split", ["groups"]))
-
-
-def _for_last_step(params: dict[str, Any], groups: Any, base: Any) -> dict[str, Any]:
-    """Send a plain ``sample_weight`` to the last step, and groups too if it asks."""
-    last, prefix, _ = last_step(base)
-    named = {
-        prefix + name if name == "sample_weight" else name: value
-        for name, value in params.items()
-    }
-    if groups is not None and (
-        splits_by_group(getattr(last, "cv", None)) or has_fit_parameter(last, "groups")
-    ):
-        named.setdefault(f"{prefix}groups", groups)
-    return named
-
-
-def _requests_groups(estimator: Any) -> bool:
-    """Tell whether metadata routing would send ``groups`` to this estimator's fit."""
-    try:
-        return bool(get_routing_for_object(estimator).consumes("fit", ["groups"]))
-    except NotImplementedError:
-        return False
 
 
 def _shifts_predictions(name: str, base: Any) -> bool:

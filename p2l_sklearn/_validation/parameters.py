@@ -11,6 +11,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from p2l_sklearn._models.parts import is_net, parts
+from p2l_sklearn._models.quantile_pair import QuantilePair
 from p2l_sklearn._tasks.base import Task
 from p2l_sklearn._tasks.regression import Regression
 from p2l_sklearn._validation.settings import check_settings, is_among
@@ -46,10 +47,12 @@ class Parameters:
     scale_estimator: Any = None
 
     @classmethod
-    def of(cls, estimator: Any) -> Self:
+    def of(cls, estimator: Any, task: Task) -> Self:
         """Read them from an estimator."""
         names = [field.name for field in fields(cls) if hasattr(estimator, field.name)]
-        return cls(**{name: getattr(estimator, name) for name in names})
+        given = {name: getattr(estimator, name) for name in names}
+        given["initial_estimator"] = task.as_estimator(given["initial_estimator"])
+        return cls(**given)
 
 
 def check_parameters(parameters: Parameters, base: Any, task: Task) -> list[str]:
@@ -61,10 +64,13 @@ def check_parameters(parameters: Parameters, base: Any, task: Task) -> list[str]
             "was fitted on other data, pass it as initial_estimator, with "
             "pretrain_size=0 and max_rounds=0."
         )
-    _check_model("estimator", base, _TO_FIT, task)
+    for name, model in _members("estimator", base, parameters.loss).items():
+        _check_model(name, model, _TO_FIT, task)
     _check_loss(parameters.loss, parameters.decision_threshold, base, task)
     if parameters.initial_estimator is not None:
-        _check_initial(parameters.initial_estimator, task)
+        initial = parameters.initial_estimator
+        for model in _members("initial_estimator", initial, parameters.loss).values():
+            _check_initial(model, task)
     _check_combination(parameters)
     scale, caveats = parameters.scale_estimator, []
     if scale is not None:
@@ -97,6 +103,18 @@ def _check_combination(parameters: Parameters) -> None:
         )
     if parameters.loss_name is not None and not callable(loss):
         raise ValueError("loss_name names a loss of your own. Pass one as loss.")
+
+
+def _members(name: str, model: Any, loss: Any) -> dict[str, Any]:
+    """Return the estimators that the user gave for a parameter: one, or a pair."""
+    if not isinstance(model, QuantilePair):
+        return {name: model}
+    if not is_among(loss, "quantile"):
+        raise ValueError(
+            f"{name} is a pair, which stands for a lower and an upper quantile, but "
+            f"loss={loss!r}. Use loss='quantile', or pass one estimator."
+        )
+    return {f"{name}[0]": model.lower, f"{name}[1]": model.upper}
 
 
 def _check_model(name: str, model: Any, needs: tuple[str, ...], task: Task) -> None:

@@ -17,6 +17,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
     StackingClassifier,
@@ -317,9 +318,40 @@ NEWER_CASES = {
 }
 
 
+def two_units():
+    """Return two outputs, in units that differ a millionfold."""
+    return np.column_stack([1e6 * yr, Xr[:, 0] + line(N, seed=1)[1] / 3])
+
+
+def quantile_pair(**params):
+    return tuple(
+        HistGradientBoostingRegressor(loss="quantile", quantile=level, **params)
+        for level in (0.1, 0.9)
+    )
+
+
+# No release can store these yet.
+UNRELEASED_CASES = {
+    "own-widths": lambda: regress(
+        Ridge(),
+        Xr,
+        two_units(),
+        scale_estimator=KNeighborsRegressor(),
+        decision_threshold=2.5,
+    ),
+    "quantile-pair": lambda: regress(
+        quantile_pair(max_iter=8, learning_rate=0.4, min_samples_leaf=5),
+        loss="quantile",
+        decision_threshold=0.3,
+        picks_per_round=3,
+    ),
+}
+ALL_CASES = CASES | NEWER_CASES | UNRELEASED_CASES
+
+
 def build(name, **overrides):
     """Return an unfitted wrapper that does not shuffle, X, y and fit parameters."""
-    wrapper, base, X, y, extras = (CASES | NEWER_CASES)[name]()
+    wrapper, base, X, y, extras = ALL_CASES[name]()
     fit_params = extras.pop("fit_params", {})
     params = {"pretrain_size": N // 2, "shuffle": False, "random_state": 0}
     return wrapper(base, **params | extras | overrides), X, y, fit_params

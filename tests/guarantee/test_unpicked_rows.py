@@ -17,7 +17,7 @@ from sklearn.utils import get_tags
 from p2l_sklearn import P2LClassifier, P2LRegressor, replay
 from p2l_sklearn._fitted.state import fit_of
 from p2l_sklearn._learners import kernel_cache
-from tests.guarantee.cases import CASES, NEWER_CASES, N, build, cut
+from tests.guarantee.cases import ALL_CASES, N, build, cut
 from tests.support import blobs, unpicked
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -48,7 +48,7 @@ def assert_removal_changes_nothing(model, X, y, fit_params, drop):
         assert found.losses == pytest.approx(entry.losses, rel=1e-4, abs=1e-5)
 
 
-@pytest.mark.parametrize("name", CASES | NEWER_CASES)
+@pytest.mark.parametrize("name", ALL_CASES)
 def test_every_learner_and_input(name):
     model, X, y, fit_params = build(name)
     model.fit(X, y, **fit_params)
@@ -69,7 +69,7 @@ def test_every_learner_and_input(name):
     np.testing.assert_array_equal(outputs(restored, X), outputs(model, X))
 
 
-@pytest.mark.parametrize("name", CASES | NEWER_CASES)
+@pytest.mark.parametrize("name", ALL_CASES)
 def test_every_learner_and_input_with_a_target(name):
     model, X, y, fit_params = build(name, target_risk=0.15)
     if not is_classifier(model):

@@ -29,6 +29,7 @@ from p2l_sklearn import (
 from tests.stored.models import (
     DECISIONS,
     MODELS,
+    UNRELEASED,
     decide,
     has_report,
     outputs,
@@ -104,6 +105,27 @@ def test_a_stored_model_opens_whole(archive, release, name):
     assert certificate.versions["p2l_sklearn"] == __version__
     assert certificate.fingerprint
     assert not private_paths(model)
+
+
+@pytest.mark.parametrize("name", UNRELEASED)
+def test_a_model_that_no_release_has_stored_opens_whole(name):
+    model, X, y, fit_params = UNRELEASED[name]()
+    assert not private_paths(model)
+    assert not private_paths(model.fit(X, y, **fit_params))
+    opened = pickle.loads(pickle.dumps(model))
+    assert get_certificate(opened) == get_certificate(model)
+    np.testing.assert_equal(outputs(opened, X), outputs(model, X))
+    result = replay(opened, X, y, **fit_params)
+    assert result, result.message
+
+
+def test_outputs_that_shared_a_scale_get_their_own_in_a_new_fit(archive):
+    model = pickle.loads(load(archive("0.2.0"), "scaled-outputs")[0])
+    _, X, y, _ = MODELS["0.2.0"]["scaled-outputs"]()
+    stored = np.subtract(*model.predict_interval(X))
+    new = np.subtract(*model.fit(X, y).predict_interval(X))
+    np.testing.assert_allclose(stored[:, 0], stored[:, 1])
+    assert (abs(new[:, 0]) > 2 * abs(new[:, 1])).all()
 
 
 @pytest.mark.parametrize(("release", "name"), WITH_REPORTS)
