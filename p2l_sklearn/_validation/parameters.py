@@ -62,7 +62,7 @@ def check_parameters(parameters: Parameters, base: Any, task: Task) -> list[str]
         raise ValueError(
             "estimator=FrozenEstimator can't learn from picks. To certify a model that "
             "was fitted on other data, pass it as initial_estimator, with "
-            "pretrain_size=0 and max_rounds=0."
+            "pretrain_size=0 and pick_budget=0."
         )
     for name, model in _members("estimator", base, parameters.loss).items():
         _check_model(name, model, _TO_FIT, task)
