@@ -5,6 +5,7 @@ from p2l_sklearn._audit import ReplayResult, replay
 from p2l_sklearn._engine.loop import Round
 from p2l_sklearn._errors import CertificateWarning
 from p2l_sklearn._estimators.classifier import P2LClassifier
+from p2l_sklearn._estimators.outlier_detector import P2LOutlierDetector
 from p2l_sklearn._estimators.regressor import P2LRegressor
 from p2l_sklearn._fitted.result import P2LResult
 from p2l_sklearn._fitted.unwrap import get_certificate, risk_bound_scorer
@@ -35,6 +36,7 @@ __all__ = [
     "Evidence",
     "HistoryDisplay",
     "P2LClassifier",
+    "P2LOutlierDetector",
     "P2LRegressor",
     "P2LResult",
     "P2LSearch",

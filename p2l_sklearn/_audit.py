@@ -71,7 +71,7 @@ class ReplayResult:
         return self.message
 
 
-def replay(model: Any, X: Any, y: Any, **fit_params: Any) -> ReplayResult:
+def replay(model: Any, X: Any, y: Any = None, **fit_params: Any) -> ReplayResult:
     """Audit a fit: redo it from its pretraining rows and picks alone.
 
     If no other row had any influence, the replay makes the same picks and ends in
@@ -83,7 +83,8 @@ def replay(model: Any, X: Any, y: Any, **fit_params: Any) -> ReplayResult:
     model : estimator
         Anything that :func:`get_certificate` takes. It is not changed.
     X, y : array-like
-        The rows that it was fitted on, in the same order.
+        The rows that it was fitted on, in the same order. An outlier detector needs
+        no y.
     **fit_params
         What else the P2L estimator's ``fit`` was given, ``groups`` and ``seen`` too.
 
@@ -140,9 +141,9 @@ def _stored_problem(
     found: Unwrapped, X: Any, y: Any, fit_params: dict[str, Any]
 ) -> Problem:
     fit, params = found.fit, dict(fit_params)
-    if n_rows(y) not in (None, fit.n_rows):
+    if (count := n_rows(X)) not in (None, fit.n_rows):
         raise ValueError(
-            f"X has {n_rows(y)} rows, but the model was fitted on {fit.n_rows}. "
+            f"X has {count} rows, but the model was fitted on {fit.n_rows}. "
             "Pass the same rows, in the same order."
         )
     groups = params.pop("groups", None) if fit.choices.tuning["splits_groups"] else None

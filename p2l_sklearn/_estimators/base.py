@@ -56,11 +56,7 @@ class BaseP2L(P2LEstimator):
         -------
         self
         """
-        for message in fit_estimator(
-            self, FitArguments(X, y, groups, seen, fit_params)
-        ):
-            warnings.warn(message, CertificateWarning, stacklevel=2)
-        return self
+        return self._fit_and_warn(FitArguments(X, y, groups, seen, fit_params))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Predict with the certified model."""
@@ -97,6 +93,11 @@ class BaseP2L(P2LEstimator):
         tags.non_deterministic = base.non_deterministic
         tags.target_tags.positive_only = base.target_tags.positive_only
         return tags
+
+    def _fit_and_warn(self, arguments: FitArguments) -> Self:
+        for message in fit_estimator(self, arguments):
+            warnings.warn(message, CertificateWarning, stacklevel=3)
+        return self
 
     def _predictor_for(self, X: Any) -> Predictor:
         """Return the certified predictor, once X is seen to have the fit's columns."""

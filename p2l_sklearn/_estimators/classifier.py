@@ -139,7 +139,7 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
         self.target_class = target_class
 
     @available_if(_model_has("predict_proba"))
-    def predict_proba(self, X: Any) -> NDArray[Any]:
+    def predict_proba(self, X: Any) -> Any:
         """Return a probability for each of ``classes_``. These are not certified."""
         probabilities = self._predictor_for(X).predict_proba(X)
         if self._fit.bias_warning and self._fit not in _WARNED:

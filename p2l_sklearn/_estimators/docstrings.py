@@ -6,12 +6,8 @@ from typing import TypeVar
 
 T = TypeVar("T", bound=type)
 
-_PARAMETERS = """delta : float, default=0.05
+_LOOP_PARAMETERS = """delta : float, default=0.05
         The certificate holds with confidence ``1 - delta``.
-    bound : {"two-sided", "one-sided", "focused"}, default="two-sided"
-        The table that turns the number of picks into a bound. ``"focused"`` is
-        usually the tightest, and first forecasts k from the pretraining rows.
-        Unused with a target or a budget.
     pretrain_size : float or int, default=0.5
         The share or number of rows, or groups, that the first model is fitted on.
         The others certify. With 0 and no ``initial_estimator``, it is a constant.
@@ -39,7 +35,13 @@ _PARAMETERS = """delta : float, default=0.05
         **Trying several seeds and keeping the best voids the certificate**; use
         :class:`P2LSearch`.
     verbose : int, default=0
-        Show a progress bar if positive.
+        Show a progress bar if positive."""
+
+_PARAMETERS = f"""{_LOOP_PARAMETERS}
+    bound : {{"two-sided", "one-sided", "focused"}}, default="two-sided"
+        The table that turns the number of picks into a bound. ``"focused"`` is
+        usually the tightest, and first forecasts k from the pretraining rows.
+        Unused with a target or a budget.
     pick_budget : int or "auto", default=None
         Refit on exactly this many picks, then count the rows that fail. It takes a
         few fits, and gives a tighter bound than any ``bound``, which is then unused.
@@ -76,9 +78,11 @@ _ATTRIBUTES = """risk_bound_ : float
 
 
 def with_shared_docs(cls: T) -> T:
-    """Fill a class docstring's ``$parameters`` and ``$attributes``."""
+    """Fill a class docstring's placeholders, such as ``$parameters``."""
     text = Template(cleandoc(cls.__doc__ or ""))
     cls.__doc__ = text.substitute(
-        parameters=cleandoc(_PARAMETERS), attributes=cleandoc(_ATTRIBUTES)
+        loop_parameters=cleandoc(_LOOP_PARAMETERS),
+        parameters=cleandoc(_PARAMETERS),
+        attributes=cleandoc(_ATTRIBUTES),
     )
     return cls

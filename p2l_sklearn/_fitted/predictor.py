@@ -13,7 +13,6 @@ from p2l_sklearn._data.rows import chunks, take
 from p2l_sklearn._engine.ranking import Floats, Mask, Positions, RowLosses
 from p2l_sklearn._losses.base import Loss, gather_losses
 from p2l_sklearn._losses.rounding import rounding_allowance
-from p2l_sklearn._models.class_columns import probabilities_by_class, scores_by_class
 from p2l_sklearn._naming import stored
 from p2l_sklearn._tasks.base import Task
 
@@ -54,13 +53,17 @@ class Predictor:
             self.model, self.columns.select(X), self._largest_loss
         )
 
-    def predict_proba(self, X: Any) -> NDArray[Any]:
+    def predict_proba(self, X: Any) -> Any:
         """Return the model's probabilities, with a column for each class."""
-        return probabilities_by_class(self.model, self.columns.select(X), self.classes)
+        return self.task.probabilities(self.model, self.columns.select(X), self.classes)
 
     def decision_function(self, X: Any) -> NDArray[Any]:
         """Return the model's scores, arranged for all the classes."""
-        return scores_by_class(self.model, self.columns.select(X), self.classes)
+        return self.task.scores(self.model, self.columns.select(X), self.classes)
+
+    def score_samples(self, X: Any) -> NDArray[Any]:
+        """Return an outlier detector's scores."""
+        return np.asarray(self.model.score_samples(self.columns.select(X)))
 
     def losses(self, X: Any, y: NDArray[Any], rows: Positions) -> RowLosses:
         """Score these rows of X and y. One that raises fails, with an infinite loss."""

@@ -11,7 +11,7 @@ from p2l_sklearn._data.rows import n_rows, take
 from p2l_sklearn._engine.ranking import Mask, RowLosses, round_up
 from p2l_sklearn._fitted.predictor import Predictor
 from p2l_sklearn._fitted.state import Fit, P2LEstimator, base_of, fit_of
-from p2l_sklearn._losses.cut_off import CutOffClassifier
+from p2l_sklearn._models.adapters import WithCutOff
 from p2l_sklearn._models.constant import ConstantClassifier
 from p2l_sklearn._validation.inputs import check_X
 
@@ -32,7 +32,8 @@ def are_same_rows(fit: Fit, X: Any, y: NDArray[Any]) -> bool | None:
 def fitted_rows(estimator: P2LEstimator, X: Any, y: Any) -> tuple[Any, NDArray[Any]]:
     """Return X and y as the fit read them, and refuse any other rows."""
     fit, base = fit_of(estimator), base_of(estimator)
-    X, y = check_X(X, base), fit.predictor.task.check_y(y, base)
+    X = check_X(X, base)
+    y = fit.predictor.task.check_y(y, base, n_rows(X) or 0)
     are_same = are_same_rows(fit, X, y)
     if are_same is None:
         raise ValueError(
@@ -118,7 +119,7 @@ def _agrees_with_itself(fit: Fit, y: NDArray[Any]) -> bool:
         picks == fit.picks.tolist()
         and len(picks) == fit.certificate.compression_size
         and n_ranked == fit.certificate.n_samples
-        and (not isinstance(model, CutOffClassifier) or model.cut_off == fit.threshold)
+        and (not isinstance(model, WithCutOff) or model.cut_off == fit.threshold)
     )
 
 

@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from p2l_sklearn._engine.ranking import Floats, Mask
 from p2l_sklearn._losses.base import Loss
 from p2l_sklearn._losses.rounding import Precision
-from p2l_sklearn._models.adapters import Adapter
+from p2l_sklearn._models.adapters import WithCutOff
 from p2l_sklearn._models.outputs import Outputs
 from p2l_sklearn._naming import stored
 
@@ -72,10 +72,8 @@ class OneClass(Loss):
 
 
 @stored
-class CutOffClassifier(ClassifierMixin, Adapter):
+class CutOffClassifier(ClassifierMixin, WithCutOff):
     """Predicts the target class wherever its loss is at most the cut-off."""
-
-    prepare = None
 
     def __init__(self, estimator: Any, loss: OneClass, cut_off: float) -> None:
         self.estimator = estimator

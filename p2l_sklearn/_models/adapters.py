@@ -38,6 +38,13 @@ class Adapter(BaseEstimator):
         return np.asarray(getattr(self.estimator, method)(X))
 
 
+class WithCutOff(Adapter):
+    """A base whose decisions come from a threshold on the loss, which the fit found."""
+
+    prepare = None
+    cut_off: float
+
+
 @stored
 class AdaptedClassifier(ClassifierMixin, Adapter):
     """A classifier that was fitted on ``codes[i]`` in place of ``classes[i]``."""

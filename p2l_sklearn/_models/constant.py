@@ -48,5 +48,18 @@ class ConstantRegressor(RegressorMixin, BaseEstimator):
         return _repeat(self.constant_, X)
 
 
+@stored
+class ConstantDetector(BaseEstimator):
+    """Find every row equally normal."""
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn nothing."""
+        return self
+
+    def score_samples(self, X: Any) -> NDArray[Any]:
+        """Return zeros."""
+        return _repeat(0.0, X)
+
+
 def _repeat(value: Any, X: Any) -> NDArray[Any]:
     return np.repeat(np.asarray(value)[None], n_rows(indexable(X)) or 0, axis=0)

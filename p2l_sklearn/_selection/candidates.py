@@ -18,6 +18,8 @@ from p2l_sklearn._fitted.predictor import Predictor
 from p2l_sklearn._fitted.state import Fit, P2LEstimator, fit_of
 from p2l_sklearn._learners.seeding import draw_seed
 from p2l_sklearn._models.cloning import clone_any
+from p2l_sklearn._selection.random_rows import N_ROWS, random_rows
+from p2l_sklearn._tasks.outliers import Outliers
 from p2l_sklearn._training.fitting import fit_estimator
 from p2l_sklearn._training.held_warnings import holding_warnings
 from p2l_sklearn._training.solve import Abandoned
@@ -41,8 +43,9 @@ def make_candidates(
     """Return the grid's points and an unfitted estimator for each."""
     if not isinstance(estimator, P2LEstimator):
         raise ValueError(
-            f"estimator={type(estimator).__name__} is not a P2LClassifier or "
-            "P2LRegressor. Wrap it in one, with any preprocessing inside."
+            f"estimator={type(estimator).__name__} is not a P2LClassifier, "
+            "P2LRegressor or P2LOutlierDetector. Wrap it in one, with any "
+            "preprocessing inside."
         )
     points = list(ParameterGrid(param_grid))
     if not points:
@@ -86,6 +89,16 @@ def rank(fit: Fit, X: Any, y: NDArray[Any]) -> tuple[float, ...]:
     def mean(measure: Callable[[Any, Positions], Any], rows: Positions) -> float:
         return _mean(map_rows(lambda r: measure(take(X, r), r), X, rows, np.nan))
 
+    if isinstance(predictor.task, Outliers):
+        # Thresholds on different scores can't be compared, but what they let pass can.
+        made_up = random_rows(X, rows)
+        passes = map_rows(
+            lambda r: predictor.predict(take(made_up, r)) == 1,
+            made_up,
+            np.arange(N_ROWS),
+            True,
+        )
+        return missed, float(passes.mean())
     if certificate.target_class is not None:
         y = y.ravel()
         others = rows[~predictor.loss.ranked(y[rows])]
@@ -120,9 +133,9 @@ def _check_one_claim(estimator: P2LEstimator, points: list[dict[str, Any]]) -> N
     # Before cloning: the copies of a callable loss need not compare equal.
     first, *others = (estimator.get_params(deep=False) | point for point in points)
     fixed = ["delta", "target_risk", "decision_threshold", "target_class"]
-    if first["decision_threshold"] is not None:
+    if first.get("decision_threshold") is not None:
         fixed.append("scale_estimator")
-    if not is_classifier(estimator) or first["decision_threshold"] is not None:
+    if not is_classifier(estimator) or first.get("decision_threshold") is not None:
         fixed.append("loss")  # Otherwise it only ranks the rows.
     for name in fixed:
         if any(other.get(name) != first.get(name) for other in others):

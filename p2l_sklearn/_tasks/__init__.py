@@ -1,1 +1,1 @@
-"""One type for each kind of target: classes or numbers."""
+"""One type for each kind of target: classes, labels, numbers, or none."""

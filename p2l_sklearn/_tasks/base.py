@@ -18,6 +18,7 @@ class Task(ABC):
     """A kind of target. It holds no data."""
 
     estimator_type: ClassVar[str]  # As in scikit-learn's tags.
+    method: ClassVar[str] = "predict"  # What a fitted base must have.
     losses: ClassVar[Mapping[str, type[Loss]]]  # By their names as ``loss=``.
 
     @abstractmethod
@@ -29,14 +30,18 @@ class Task(ABC):
         """Return an unfitted model that can be fitted on any rows, or on none."""
 
     @abstractmethod
+    def check_y(self, y: Any, base: Any, n_rows: int) -> NDArray[Any]:
+        """Return the targets of X's rows as an array, or say what is wrong."""
+
     def own_loss(
         self, threshold: float | None, function: Any, name: str | None
     ) -> Loss:
         """Wrap the user's function of (estimator, X, y)."""
+        raise ValueError(f"loss={function!r} is not valid here. Use loss='auto'.")
 
-    @abstractmethod
-    def check_y(self, y: Any, base: Any) -> NDArray[Any]:
-        """Return y as an array that the base can take, or say what is wrong."""
+    def check_model(self, name: str, model: Any) -> None:
+        """Raise if the model given as this parameter is known not to suit the task."""
+        return
 
     def as_estimator(self, given: Any) -> Any:
         """Return the one estimator that the user's argument stands for."""
@@ -61,6 +66,14 @@ class Task(ABC):
     def output_classes(self, y: NDArray[Any], model: Any) -> NDArray[Any]:
         """Return the classes by which a fitted model's output columns are arranged."""
         return self.classes(y)
+
+    def probabilities(self, model: Any, X: Any, classes: NDArray[Any]) -> Any:
+        """Return ``predict_proba``, arranged by the output classes."""
+        return model.predict_proba(X)
+
+    def scores(self, model: Any, X: Any, classes: NDArray[Any]) -> NDArray[Any]:
+        """Return ``decision_function``, arranged by the output classes."""
+        return np.asarray(model.decision_function(X))
 
 
 def complete_array(y: Any) -> NDArray[Any]:

@@ -11,6 +11,7 @@ from sklearn.utils import column_or_1d
 
 from p2l_sklearn._losses.base import Loss
 from p2l_sklearn._losses.classes import CrossEntropy, Margin, OwnClassLoss
+from p2l_sklearn._models.class_columns import probabilities_by_class, scores_by_class
 from p2l_sklearn._models.constant import ConstantClassifier
 from p2l_sklearn._models.outputs import columns_of
 from p2l_sklearn._naming import stored
@@ -43,7 +44,7 @@ class Classification(Task):
         """Wrap the function, so that a misclassified row fails whatever it says."""
         return OwnClassLoss(threshold, function, name)
 
-    def check_y(self, y: Any, base: Any) -> NDArray[Any]:
+    def check_y(self, y: Any, base: Any, n_rows: int) -> NDArray[Any]:
         """Return a 1-D array of labels."""
         values = complete_array(y)
         if values.shape[1:] not in ((), (1,)):
@@ -92,3 +93,11 @@ class Classification(Task):
         if (columns_of(known, classes) < 0).any():
             return np.union1d(classes, known)
         return classes
+
+    def probabilities(self, model: Any, X: Any, classes: NDArray[Any]) -> Any:
+        """Give a class that the model never saw a probability of zero."""
+        return probabilities_by_class(model, X, classes)
+
+    def scores(self, model: Any, X: Any, classes: NDArray[Any]) -> NDArray[Any]:
+        """Give a class that the model never saw the lowest score."""
+        return scores_by_class(model, X, classes)

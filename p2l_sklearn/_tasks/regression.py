@@ -44,7 +44,7 @@ class Regression(Task):
         """Wrap the function, which alone decides what fails."""
         return OwnLoss(threshold, function, name)
 
-    def check_y(self, y: Any, base: Any) -> NDArray[Any]:
+    def check_y(self, y: Any, base: Any, n_rows: int) -> NDArray[Any]:
         """Return numbers. A single column is flattened for a base that needs that."""
         values = complete_array(y)
         if values.dtype.kind not in "biuf":

@@ -25,7 +25,7 @@ from p2l_sklearn._tasks.base import Task
 from p2l_sklearn._training.initial_rows import check_initial_rows
 from p2l_sklearn._validation.fit_params import FitArguments, check_fit_params, route
 from p2l_sklearn._validation.groups import check_seen, check_units
-from p2l_sklearn._validation.inputs import make_table
+from p2l_sklearn._validation.inputs import check_rows, make_table
 from p2l_sklearn._validation.parameters import Parameters, check_parameters
 from p2l_sklearn._validation.trained_parts import trained_part_caveats
 
@@ -75,9 +75,10 @@ def make_problem(
             parameters, random_state=earlier.seed, reweight=earlier.reweight
         )
         tuning = earlier.tuning
-    arguments = route(estimator, base, arguments, tuning["splits_groups"])
     caveats = check_parameters(parameters, base, task)
-    table = make_table(arguments, parameters, base, task)
+    X, y = check_rows(arguments.X, arguments.y, base, task)
+    arguments = route(estimator, base, arguments._replace(y=y), tuning["splits_groups"])
+    table = make_table(X, y, arguments.params, parameters, base)
     caveats += check_fit_params(table, arguments, base, task)
 
     seed, loss = draw_seed(parameters.random_state), make_loss(parameters, task)

@@ -36,7 +36,7 @@ def route(
     params, groups = arguments.params, arguments.groups
     for name, value in params.items():
         # step__groups also means that rows are related, so split by it.
-        is_per_row = name.endswith("__groups") and n_rows(value) == n_rows(arguments.y)
+        is_per_row = name.endswith("__groups") and n_rows(value) == len(arguments.y)
         if groups is None and is_per_row and splits_groups:
             arguments = arguments._replace(groups=value)
     params = addressed(base, params, groups)

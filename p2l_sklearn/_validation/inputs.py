@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from p2l_sklearn._data.rows import indexable, n_rows
 from p2l_sklearn._data.table import Table
 from p2l_sklearn._models.parts import tags_of
 from p2l_sklearn._tasks.base import Task
-from p2l_sklearn._validation.fit_params import FitArguments
 from p2l_sklearn._validation.parameters import Parameters
 
 # Each library's type that holds rows and labels together.
@@ -21,16 +21,22 @@ _BUNDLES = {
 }
 
 
-def make_table(
-    arguments: FitArguments, parameters: Parameters, base: Any, task: Task
-) -> Table:
-    """Return X, y and the fit parameters, in forms whose rows can be taken."""
-    X, y = check_X(arguments.X, base), task.check_y(arguments.y, base)
+def check_rows(X: Any, y: Any, base: Any, task: Task) -> tuple[Any, NDArray[Any]]:
+    """Return X and y in forms whose rows can be taken."""
+    X = check_X(X, base)
+    y = task.check_y(y, base, n_rows(X) or 0)
     if n_rows(X) != len(y):
         raise ValueError(
             f"X and y have inconsistent numbers of samples: {n_rows(X)} and "
             f"{len(y)}. Pass one target for each row."
         )
+    return X, y
+
+
+def make_table(
+    X: Any, y: NDArray[Any], params: dict[str, Any], parameters: Parameters, base: Any
+) -> Table:
+    """Join the checked rows to the fit parameters."""
     is_kernel = tags_of(base).input_tags.pairwise
     for name in ("initial_estimator", "scale_estimator"):
         if is_kernel and getattr(parameters, name) is not None:
@@ -40,7 +46,7 @@ def make_table(
             )
     params = {
         name: indexable(value) if _is_array(value) else value
-        for name, value in arguments.params.items()
+        for name, value in params.items()
     }
     return Table(X, y, params, is_kernel)
 

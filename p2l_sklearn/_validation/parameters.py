@@ -16,7 +16,7 @@ from p2l_sklearn._tasks.base import Task
 from p2l_sklearn._tasks.regression import Regression
 from p2l_sklearn._validation.settings import check_settings, is_among
 
-_TO_FIT = ("fit", "predict", "get_params")
+_TO_FIT = ("fit", "get_params")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,11 +26,11 @@ class Parameters:
     Those with a default are the ones that an estimator or a subclass may lack.
     """
 
-    decision_threshold: float | None
+    decision_threshold: float | None = None
     target_risk: float | None
     delta: float
-    bound: str
-    loss: Any
+    bound: str = "two-sided"
+    loss: Any = "auto"
     pretrain_size: float
     initial_estimator: Any
     picks_per_round: Any
@@ -122,12 +122,13 @@ def _check_model(name: str, model: Any, needs: tuple[str, ...], task: Task) -> N
         raise ValueError(
             f"{name}={model.__name__} is a class. Pass an instance: {model.__name__}()."
         )
+    needs = (*needs, task.method)
     # The class too: some estimators show a method only once they are fitted.
     has = set(dir(type(model))).union(filter(partial(hasattr, model), needs))
     if missing := [method for method in needs if method not in has]:
         raise ValueError(
             f"{name}={model!r} has no {' or '.join(missing)} method. "
-            "Pass a scikit-learn classifier or regressor."
+            f"Pass a scikit-learn {task.estimator_type.replace('_', ' ')}."
         )
     kind = (
         get_tags(model).estimator_type if hasattr(model, "__sklearn_tags__") else None
@@ -137,6 +138,7 @@ def _check_model(name: str, model: Any, needs: tuple[str, ...], task: Task) -> N
             f"{name}={type(model).__name__} is a {kind}. "
             f"Wrap it in P2L{kind.capitalize()} instead."
         )
+    task.check_model(name, model)
 
 
 def _check_loss(loss: Any, threshold: Any, base: Any, task: Task) -> None:
@@ -161,7 +163,7 @@ def _check_loss(loss: Any, threshold: Any, base: Any, task: Task) -> None:
 
 
 def _check_initial(initial: Any, task: Task) -> None:
-    _check_model("initial_estimator", initial, ("predict",), task)
+    _check_model("initial_estimator", initial, (), task)
     try:
         if is_net(initial) and not initial.initialized_:
             raise NotFittedError

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.ensemble import IsolationForest
 from sklearn.exceptions import ConvergenceWarning, UnsetMetadataPassedError
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
@@ -21,7 +22,13 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from p2l_sklearn import P2LClassifier, P2LRegressor, P2LSearch, risk_bound
+from p2l_sklearn import (
+    P2LClassifier,
+    P2LOutlierDetector,
+    P2LRegressor,
+    P2LSearch,
+    risk_bound,
+)
 from tests.support import Centroids, blobs, refitted_on
 
 X, y = blobs(classes=3)
@@ -35,6 +42,7 @@ X, y = blobs(classes=3)
         P2LClassifier(LogisticRegression(), target_risk=0.3, random_state=0),
         P2LRegressor(LinearRegression(), decision_threshold=1.0, random_state=0),
         P2LSearch(P2LClassifier(random_state=0), {"max_rounds": [0, 2]}),
+        P2LOutlierDetector(IsolationForest(n_estimators=5)),
     ],
 )
 def test_scikit_learn_checks(estimator, check):

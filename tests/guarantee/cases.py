@@ -18,6 +18,7 @@ from sklearn.ensemble import (
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
+    IsolationForest,
     RandomForestClassifier,
     RandomForestRegressor,
     StackingClassifier,
@@ -26,8 +27,14 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, SGDClassifier
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import FixedThresholdClassifier, KFold
-from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.neighbors import (
+    KernelDensity,
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    LocalOutlierFactor,
+)
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
@@ -36,10 +43,11 @@ from sklearn.preprocessing import (
     StandardScaler,
     TargetEncoder,
 )
-from sklearn.svm import SVC, SVR
+from sklearn.svm import SVC, SVR, OneClassSVM
 from skorch.callbacks import EarlyStopping, InputShapeSetter, LRScheduler
 from xgboost import XGBClassifier, XGBRegressor
 
+import p2l_sklearn
 from benchmarks.datasets import with_preprocessing
 from p2l_sklearn import P2LClassifier, P2LRegressor
 from tests import nets
@@ -59,6 +67,12 @@ def classify(base, X=X3, y=y3, **extras):
 
 def regress(base, X=Xr, y=yr, **extras):
     return P2LRegressor, base, X, y, {"decision_threshold": 0.5, **extras}
+
+
+def detect(base, X=X3, **extras):
+    refits = {"target_risk": 0.15, "pick_budget": 4}
+    # Not imported by name, as older releases read this module too.
+    return p2l_sklearn.P2LOutlierDetector, base, X, np.ones(N), refits | extras
 
 
 def scaled(base):
@@ -346,12 +360,25 @@ UNRELEASED_CASES = {
         picks_per_round=3,
     ),
 }
+# These always have a target, and no y.
+OUTLIER_CASES = {
+    "outliers-forest": lambda: detect(IsolationForest(n_estimators=10)),
+    "outliers-svm": lambda: detect(scaled(OneClassSVM(nu=0.2))),
+    "outliers-neighbours": lambda: detect(LocalOutlierFactor(10, novelty=True)),
+    "outliers-mixture": lambda: detect(
+        GaussianMixture(2), pd.DataFrame(X3).add_prefix("x")
+    ),
+    "outliers-kernel": lambda: detect(
+        OneClassSVM(kernel="precomputed"), rbf_kernel(X3)
+    ),
+    "outliers-no-pretraining": lambda: detect(KernelDensity(), pretrain_size=0),
+}
 ALL_CASES = CASES | NEWER_CASES | UNRELEASED_CASES
 
 
 def build(name, **overrides):
     """Return an unfitted wrapper that does not shuffle, X, y and fit parameters."""
-    wrapper, base, X, y, extras = ALL_CASES[name]()
+    wrapper, base, X, y, extras = (ALL_CASES | OUTLIER_CASES)[name]()
     fit_params = extras.pop("fit_params", {})
     params = {"pretrain_size": N // 2, "shuffle": False, "random_state": 0}
     return wrapper(base, **params | extras | overrides), X, y, fit_params

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC, SVR
@@ -17,7 +17,7 @@ from sklearn.utils import get_tags
 from p2l_sklearn import P2LClassifier, P2LRegressor, replay
 from p2l_sklearn._fitted.state import fit_of
 from p2l_sklearn._learners import kernel_cache
-from tests.guarantee.cases import ALL_CASES, N, build, cut
+from tests.guarantee.cases import ALL_CASES, OUTLIER_CASES, N, build, cut
 from tests.support import blobs, unpicked
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 def outputs(model, X):
     """Return the base's own finest output, whose columns don't follow classes_."""
     X = fit_of(model).predictor.columns.select(deepcopy(X))
-    for method in ("decision_function", "predict_proba", "predict"):
+    for method in ("score_samples", "decision_function", "predict_proba", "predict"):
         if hasattr(model.estimator_, method):
             return getattr(model.estimator_, method)(X)
     raise AssertionError
@@ -44,6 +44,7 @@ def assert_removal_changes_nothing(model, X, y, fit_params, drop):
     # To the last bit: not even rounding may carry an unpicked row into the model.
     np.testing.assert_array_equal(outputs(smaller, X_seen), outputs(model, X))
     assert smaller.risk_bound_ == model.risk_bound_
+    assert smaller.decision_threshold_ == pytest.approx(model.decision_threshold_, 1e-4)
     for found, entry in zip(smaller.history_, model.history_, strict=True):
         assert found.losses == pytest.approx(entry.losses, rel=1e-4, abs=1e-5)
 
@@ -69,10 +70,10 @@ def test_every_learner_and_input(name):
     np.testing.assert_array_equal(outputs(restored, X), outputs(model, X))
 
 
-@pytest.mark.parametrize("name", ALL_CASES)
+@pytest.mark.parametrize("name", ALL_CASES | OUTLIER_CASES)
 def test_every_learner_and_input_with_a_target(name):
     model, X, y, fit_params = build(name, target_risk=0.15)
-    if not is_classifier(model):
+    if is_regressor(model):
         model.set_params(decision_threshold=None)
     model.fit(X, y, **fit_params)
     assert model.n_rounds_ > 0

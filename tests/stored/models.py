@@ -24,7 +24,15 @@ from sklearn.svm import SVC
 
 import p2l_sklearn
 from p2l_sklearn import P2LSearch, get_certificate, risk_bound_scorer
-from tests.guarantee.cases import CASES, NEWER_CASES, UNRELEASED_CASES, N, build, cut
+from tests.guarantee.cases import (
+    CASES,
+    NEWER_CASES,
+    OUTLIER_CASES,
+    UNRELEASED_CASES,
+    N,
+    build,
+    cut,
+)
 
 METHODS = ["predict", "predict_proba", "decision_function"]
 GRID = {"pretrain_size": [0.4, 0.6]}
@@ -127,8 +135,13 @@ SINCE_0_2_0 = {name: partial(build, name) for name in NEWER_CASES} | {
 }
 MODELS = {"0.1.0": SINCE_0_1_0, "0.2.0": SINCE_0_1_0 | SINCE_0_2_0}
 # Move these to MODELS with the next release's package.
-UNRELEASED = {name: partial(build, name) for name in UNRELEASED_CASES} | {
+UNRELEASED = {
+    name: partial(build, name) for name in UNRELEASED_CASES | OUTLIER_CASES
+} | {
     "own-widths-found": partial(build, "own-widths", **FIND),
+    "outliers-constant": partial(build, "outliers-svm", pretrain_size=0, pick_budget=0),
+    "outliers-groups": partial(with_arguments, "outliers-svm", GROUPS),
+    "outliers-search": partial(around, lambda m: P2LSearch(m, GRID), "outliers-svm"),
 }
 
 DEMAND = np.random.default_rng(0).gamma(4, size=200)
