@@ -46,6 +46,12 @@ class Parameters:
     target_class: Any = None
     scale_estimator: Any = None
 
+    @property
+    def only_certifies(self) -> bool:
+        """Whether ``initial_estimator`` is certified as it is, without any refit."""
+        has_no_refit = self.max_rounds == 0 or self.pick_budget == 0
+        return self.initial_estimator is not None and has_no_refit
+
     @classmethod
     def of(cls, estimator: Any, task: Task) -> Self:
         """Read them from an estimator."""
@@ -66,7 +72,8 @@ def check_parameters(parameters: Parameters, base: Any, task: Task) -> list[str]
         )
     for name, model in _members("estimator", base, parameters.loss).items():
         _check_model(name, model, _TO_FIT, task)
-    _check_loss(parameters.loss, parameters.decision_threshold, base, task)
+    scored = parameters.initial_estimator if parameters.only_certifies else base
+    _check_loss(parameters.loss, parameters.decision_threshold, scored, task)
     if parameters.initial_estimator is not None:
         initial = parameters.initial_estimator
         for model in _members("initial_estimator", initial, parameters.loss).values():
