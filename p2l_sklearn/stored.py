@@ -11,12 +11,17 @@ _HOMES = {
     "_naming": "new",
     "_data.columns": "AllColumns KernelColumns",
     "_models.adapters": "AdaptedClassifier AdaptedRegressor",
-    "_models.constant": "ConstantClassifier ConstantDetector ConstantRegressor",
+    "_models.constant": (
+        "ConstantClassifier ConstantDetector ConstantLabels ConstantRegressor"
+    ),
+    "_models.label_adapters": "AdaptedLabels WithConstantLabels",
     "_models.quantile_pair": "QuantilePair",
     "_losses.classes": "CrossEntropy Margin OwnClassLoss",
     "_losses.errors": "AbsoluteError OwnLoss QuantileError ScaledError ScaledErrors",
     "_losses.cut_off": "CutOffClassifier OneClass",
     "_losses.outliers": "CutOffDetector OutlierScore",
+    "_losses.labels": "LabelCrossEntropy LabelMargin OwnLabelLoss",
+    "_tasks.multilabel": "MultiLabel",
     "_tasks.outliers": "Outliers",
     "_tasks.classification": "Classification",
     "_tasks.regression": "Regression",

@@ -38,7 +38,7 @@ class BaseP2L(P2LEstimator):
             Independent rows from the distribution that the model will meet, in any
             form that the base estimator takes.
         y : array-like
-            The labels or targets.
+            The labels or targets, in one column or several.
         groups : array-like, default=None
             Each row's group, such as a patient. **Pass it whenever rows are related.**
             Groups are then split and counted in place of rows, and the certificate

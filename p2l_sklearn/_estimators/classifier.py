@@ -41,7 +41,8 @@ def _has_sets(self: BaseP2L) -> bool:
     if not (certificate.region == "set" if certificate else is_asked):
         raise NoSetsError(
             "predict_set is certified only with a target for all classes. "
-            "Fit with target_risk set, such as target_risk=0.1."
+            "Fit with target_risk set, such as target_risk=0.1. Several labels need a "
+            "built-in loss too."
         )
     return True
 
@@ -49,6 +50,10 @@ def _has_sets(self: BaseP2L) -> bool:
 @with_shared_docs
 class P2LClassifier(ClassifierMixin, BaseP2L):
     """A classifier that comes with a bound on its error rate, without a test set.
+
+    y holds a class for each row, or is a matrix of 0 and 1 with a column for each
+    label, dense or sparse. A row then fails if any label is wrong, its loss is that
+    of its worst label, and the default base is ``OneVsRestClassifier(SVC())``.
 
     Parameters
     ----------
@@ -74,7 +79,8 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
     Attributes
     ----------
     classes_ : ndarray
-        The labels, in the order of the output columns.
+        The labels, in the order of the output columns. With several labels, a row
+        ``[0, 1]`` for each.
     decision_threshold_ : float or None
         The threshold in force. With ``target_class``, the cut-off on its loss.
     $attributes
@@ -140,7 +146,10 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
 
     @available_if(_model_has("predict_proba"))
     def predict_proba(self, X: Any) -> Any:
-        """Return a probability for each of ``classes_``. These are not certified."""
+        """Return a probability for each of ``classes_``. These are not certified.
+
+        With several labels they keep the base's own shape, such as a list of arrays.
+        """
         probabilities = self._predictor_for(X).predict_proba(X)
         if self._fit.bias_warning and self._fit not in _WARNED:
             _WARNED.add(self._fit)
@@ -166,6 +175,7 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
         ndarray of bool, rows by ``classes_``
             The true class is left out with probability at most
             ``certificate_.miscoverage_bound``, whether or not the target was met.
+            With several labels, that bounds the chance that any true one is left out.
         """
         return self._predictor_for(X).predict_set(X)
 
@@ -178,5 +188,6 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
         tags, base = super().__sklearn_tags__(), tags_of(base_of(self)).classifier_tags
         if base is not None:
             tags.classifier_tags.multi_class = base.multi_class
+            tags.classifier_tags.multi_label = base.multi_label
             tags.classifier_tags.poor_score = base.poor_score
         return tags

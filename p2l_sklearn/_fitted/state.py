@@ -94,14 +94,18 @@ class ChargedSearch(MetaEstimatorMixin, BaseEstimator):
     """A search whose ``best_estimator_`` is already certified at its share of delta."""
 
 
-def task_of(estimator: P2LEstimator) -> Task:
-    """Return an estimator's task, whether it is fitted or not."""
-    return estimator._task
+def task_for(estimator: P2LEstimator, y: Any) -> Task:
+    """Return the task of a fit on y. A finished fit keeps its own, in its predictor."""
+    return estimator._task.for_y(y)
 
 
-def base_of(estimator: P2LEstimator) -> Any:
-    """Return the unfitted base estimator: the one given, or the task's default."""
-    task, given = estimator._task, estimator.estimator
+def base_of(estimator: P2LEstimator, task: Task | None = None) -> Any:
+    """Return the unfitted base estimator: the one given, or the task's default.
+
+    The task is by default that of the last fit, if there was one.
+    """
+    fit, given = vars(estimator).get("_fit"), estimator.estimator
+    task = task or (fit.predictor.task if fit else estimator._task)
     return task.default_estimator() if given is None else task.as_estimator(given)
 
 

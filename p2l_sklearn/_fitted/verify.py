@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from p2l_sklearn._data.batches import map_rows
 from p2l_sklearn._data.fingerprint import matches
@@ -171,6 +172,12 @@ def _outputs(predictor: Predictor, method: str, X: Any, fill: Any) -> NDArray[An
 
     def call(batch: Any) -> NDArray[Any]:
         inputs = predictor.columns.select(take(X, batch))
-        return np.reshape(getattr(model, method)(inputs), (len(batch), -1))
+        found = getattr(model, method)(inputs)
+        if (
+            isinstance(found, list) and np.ndim(found[0]) == 2
+        ):  # A table for each label.
+            found = np.hstack(found)
+        found = found.toarray() if sparse.issparse(found) else found
+        return np.reshape(found, (len(batch), -1))
 
     return map_rows(call, X, rows, fill).reshape(len(rows), -1)

@@ -15,6 +15,7 @@ from p2l_sklearn._learners.base import Learner, MakeLearner
 from p2l_sklearn._learners.cold import ColdLearner
 from p2l_sklearn._learners.forest import ForestLearner
 from p2l_sklearn._learners.kernel import KernelLearner
+from p2l_sklearn._learners.labels import LabelsLearner
 from p2l_sklearn._learners.pipeline import PipelineLearner
 from p2l_sklearn._learners.repeated import RepeatingLearner
 from p2l_sklearn._learners.warm import WarmLearner
@@ -22,6 +23,7 @@ from p2l_sklearn._losses.base import Loss
 from p2l_sklearn._models.parts import is_net, parts
 from p2l_sklearn._models.pipelines import LastStep, final_estimator, last_step
 from p2l_sklearn._tasks.base import Task
+from p2l_sklearn._tasks.multilabel import MultiLabel
 
 Learners = Mapping[str, Mapping[str, Any]]
 
@@ -61,6 +63,7 @@ class Needs(NamedTuple):
     warm_start: bool | str
     refit_params: dict[str, Any]
     table: Table
+    task: Task
     loss: Loss
     reweights: bool
     n_classes: int  # Among the pretraining rows.
@@ -85,7 +88,7 @@ def choose_learner(estimator: Any, needs: Needs, learners: Learners) -> LearnerC
     is_cold = not learner.can_resume
     # A net needs its learner to convert X and y, and weights must reach the last step.
     if not (resumes or is_net(last) or needs.reweights):
-        return LearnerChoice(ColdLearner, False, {}, is_cold, learner.is_slow)
+        return LearnerChoice(_cold(needs.task), False, {}, is_cold, learner.is_slow)
     settings = dict(learners.get(name, {}))
     settings.pop("most_classes", None)
     if needs.warm_start != "auto" or needs.refit_params:
@@ -149,7 +152,11 @@ def _first_that_suits(
             and learner.suits(estimator)
         ):
             return name, learner
-    return "cold", ColdLearner
+    return "cold", _cold(needs.task)
+
+
+def _cold(task: Task) -> type[Learner]:
+    return LabelsLearner if isinstance(task, MultiLabel) else ColdLearner
 
 
 def _cannot_continue(estimator: Any, learner: type[Learner]) -> str:

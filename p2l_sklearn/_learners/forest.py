@@ -57,7 +57,9 @@ class ForestLearner(Learner):
         new = clone(estimator)
         seed = int(check_random_state(new.random_state).randint(2**31))
         new.set_params(n_estimators=count, random_state=derive(seed, len(data)))
-        if not np.array_equal(_grow(new, data).classes_, self.model.classes_):
+        # With several labels, these are lists that hold an array for each.
+        now, before = _grow(new, data).classes_, self.model.classes_
+        if len(now) != len(before) or not all(map(np.array_equal, now, before)):
             return False
         model = copy(self.model)
         model.estimators_ = self.model.estimators_[count:] + new.estimators_

@@ -149,5 +149,5 @@ class Refitter:
         """Tell whether a cold start on picks alone would forget an initial class."""
         if self._templates.initial is None or self._n_pretraining:
             return False
-        known = getattr(self._templates.initial, "classes_", [])
-        return set(self._y.tolist()) < set(np.asarray(known).tolist())
+        known = self._task.classes_of(self._templates.initial)
+        return set(self._task.classes(self._y).tolist()) < set(known.tolist())

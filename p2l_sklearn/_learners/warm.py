@@ -76,7 +76,7 @@ class WarmLearner(Learner):
         return True
 
     def _has_same_classes(self, data: TrainingList) -> bool:
-        known = getattr(self.model, "classes_", [])
+        known = self.task.classes_of(self.model)
         new = self.task.classes(data.y[self._size :])
         # A model fitted elsewhere may also know classes that this list lacks.
         lacks_some = not self._size and len(new) < len(known)

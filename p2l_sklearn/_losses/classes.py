@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,8 @@ from p2l_sklearn._naming import stored
 @dataclass(frozen=True)
 class ClassLoss(Loss):
     """A misclassified row fails, whatever its loss."""
+
+    wrong: ClassVar[str] = "is misclassified"
 
     @property
     def finds_threshold(self) -> bool:
@@ -51,7 +53,7 @@ class ClassLoss(Loss):
         """
         if self.threshold is not None:
             return self.of_model(model, X, y)
-        fails = np.ravel(model.predict(copy_if_pipeline(model, X))) != y
+        fails = _is_wrong(Outputs(self.predict(model, copy_if_pipeline(model, X))), y)
         wrong, losses = np.flatnonzero(fails), np.zeros(len(fails))
         if len(wrong):
             losses[wrong] = self.of_model(model, take(X, wrong), y[wrong]).losses
@@ -86,7 +88,7 @@ class ClassLoss(Loss):
     def failure(self, threshold: float | None) -> str:
         """Say what a failing row does."""
         stricter = "" if threshold is None else f" or {super().failure(threshold)}"
-        return f"is misclassified{stricter}"
+        return f"{self.wrong}{stricter}"
 
     def _of_scores(self, scores: Floats, own: Positions) -> Floats:
         raise NotImplementedError
@@ -167,5 +169,6 @@ class OwnClassLoss(ClassLoss):
 
 
 def _is_wrong(outputs: Outputs, y: NDArray[Any]) -> Mask:
-    is_wrong: Mask = outputs.predictions.reshape(y.shape) != y
+    differs = outputs.predictions.reshape(y.shape) != y
+    is_wrong: Mask = differs.reshape(len(y), -1).any(axis=1)
     return is_wrong

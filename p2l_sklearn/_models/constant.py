@@ -35,6 +35,24 @@ class ConstantClassifier(ClassifierMixin, BaseEstimator):
 
 
 @stored
+class ConstantLabels(ConstantClassifier):
+    """Predict each label's commoner value, or none when fitted on no rows."""
+
+    def fit(self, X: Any, y: NDArray[Any]) -> Self:
+        """Count each label's rows."""
+        self.shares_ = y.sum(axis=0) / max(1, len(y))
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Predict the labels that most rows have."""
+        return _repeat((self.shares_ > 0.5).astype(int), X)
+
+    def decision_function(self, X: Any) -> NDArray[Any]:
+        """Return the share of rows with each label, less the share without."""
+        return _repeat(2 * self.shares_ - 1, X)
+
+
+@stored
 class ConstantRegressor(RegressorMixin, BaseEstimator):
     """Predict the mean target, or zero when fitted on no rows."""
 

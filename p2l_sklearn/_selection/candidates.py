@@ -15,7 +15,7 @@ from p2l_sklearn._data.rows import take
 from p2l_sklearn._engine.ranking import Positions
 from p2l_sklearn._errors import Attempt, CertificateWarning, is_out_of_memory
 from p2l_sklearn._fitted.predictor import Predictor
-from p2l_sklearn._fitted.state import Fit, P2LEstimator, base_of, fit_of, task_of
+from p2l_sklearn._fitted.state import Fit, P2LEstimator, base_of, fit_of, task_for
 from p2l_sklearn._learners.seeding import draw_seed
 from p2l_sklearn._models.cloning import clone_any
 from p2l_sklearn._selection.random_rows import N_ROWS, random_rows
@@ -24,8 +24,7 @@ from p2l_sklearn._training.fitting import fit_estimator
 from p2l_sklearn._training.held_warnings import holding_warnings
 from p2l_sklearn._training.solve import Abandoned
 from p2l_sklearn._validation.fit_params import FitArguments
-from p2l_sklearn._validation.inputs import make_table
-from p2l_sklearn._validation.parameters import Parameters
+from p2l_sklearn._validation.inputs import check_rows
 
 
 class Trial(NamedTuple):
@@ -64,7 +63,8 @@ def check_data(candidates: list[P2LEstimator], data: FitArguments) -> None:
     errors = []
     for model in candidates:
         with Attempt() as attempt, holding_warnings():
-            make_table(data, Parameters.of(model), base_of(model), task_of(model))
+            task = task_for(model, data.y)
+            check_rows(data.X, data.y, base_of(model, task), task)
         if attempt.error is None:
             return
         errors.append(attempt.error)

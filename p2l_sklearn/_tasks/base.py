@@ -19,6 +19,7 @@ class Task(ABC):
 
     estimator_type: ClassVar[str]  # As in scikit-learn's tags.
     method: ClassVar[str] = "predict"  # What a fitted base must have.
+    takes_target_class: ClassVar[bool] = False
     losses: ClassVar[Mapping[str, type[Loss]]]  # By their names as ``loss=``.
 
     @abstractmethod
@@ -43,6 +44,10 @@ class Task(ABC):
         """Raise if the model given as this parameter is known not to suit the task."""
         return
 
+    def for_y(self, y: Any) -> "Task":
+        """Return the task that y's shape calls for. Its values must play no part."""
+        return self
+
     def as_estimator(self, given: Any) -> Any:
         """Return the one estimator that the user's argument stands for."""
         return given
@@ -52,7 +57,11 @@ class Task(ABC):
         return False
 
     def classes(self, y: NDArray[Any]) -> NDArray[Any]:
-        """Return the sorted classes in y. A task without classes finds none."""
+        """Return the sorted classes in y, or none unless each row has just one."""
+        return np.empty(0)
+
+    def classes_of(self, model: Any) -> NDArray[Any]:
+        """Return those of :meth:`classes` that a fitted model knows."""
         return np.empty(0)
 
     def strata(self, y: NDArray[Any]) -> NDArray[Any]:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.svm import SVC
 from sklearn.utils import column_or_1d
 
@@ -16,6 +17,7 @@ from p2l_sklearn._models.constant import ConstantClassifier
 from p2l_sklearn._models.outputs import columns_of
 from p2l_sklearn._naming import stored
 from p2l_sklearn._tasks.base import Task, complete_array
+from p2l_sklearn._tasks.multilabel import MultiLabel
 
 
 @stored
@@ -24,11 +26,17 @@ class Classification(Task):
     """y holds a label for each row."""
 
     estimator_type = "classifier"
+    takes_target_class = True
     losses: ClassVar[Mapping[str, type[Loss]]] = {
         "auto": Margin,
         "margin": Margin,
         "cross_entropy": CrossEntropy,
     }
+
+    def for_y(self, y: Any) -> Task:
+        """Take a matrix of several columns as several labels."""
+        shape = y.shape if sparse.issparse(y) else np.asarray(y).shape
+        return MultiLabel() if len(shape) == 2 and shape[1] > 1 else self
 
     def default_estimator(self) -> Any:
         """Return an SVC."""
@@ -49,9 +57,8 @@ class Classification(Task):
         values = complete_array(y)
         if values.shape[1:] not in ((), (1,)):
             raise ValueError(
-                f"y should be a 1d array of labels, but has shape {values.shape}. "
-                "Undo a one-hot encoding with argmax, or fit one P2LClassifier for "
-                "each column."
+                f"y has shape {values.shape}. Pass a 1d array of classes, or a matrix "
+                "of 0 and 1 with a column for each label."
             )
         labels: NDArray[Any] = column_or_1d(values, warn=True)
         if labels.dtype.kind == "f" and (labels != np.round(labels)).any():
@@ -72,6 +79,10 @@ class Classification(Task):
     def classes(self, y: NDArray[Any]) -> NDArray[Any]:
         """Return the distinct labels."""
         return np.unique(y)
+
+    def classes_of(self, model: Any) -> NDArray[Any]:
+        """Return the model's ``classes_``, if it has any."""
+        return np.asarray(getattr(model, "classes_", []))
 
     def strata(self, y: NDArray[Any]) -> NDArray[Any]:
         """Compare rows within their class."""

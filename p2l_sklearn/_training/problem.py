@@ -12,7 +12,7 @@ from p2l_sklearn._data.table import Table
 from p2l_sklearn._engine.choice import Request
 from p2l_sklearn._engine.ranking import Positions
 from p2l_sklearn._engine.split import Split, draw_split
-from p2l_sklearn._fitted.state import Choices, P2LEstimator, base_of, task_of
+from p2l_sklearn._fitted.state import Choices, P2LEstimator, base_of, task_for
 from p2l_sklearn._learners import choice
 from p2l_sklearn._learners.refitter import Templates
 from p2l_sklearn._learners.seeding import derive, draw_seed
@@ -68,7 +68,8 @@ def make_problem(
 
     Given the choices of an earlier fit, this sets that fit up again.
     """
-    task, base = task_of(estimator), base_of(estimator)
+    task = task_for(estimator, arguments.y)
+    base = base_of(estimator, task)
     parameters, tuning = Parameters.of(estimator, task), TUNING
     if earlier:
         parameters = replace(
@@ -93,7 +94,7 @@ def make_problem(
     caveats += trained_part_caveats([first, refit, scale], table.params)
     n_classes = len(task.classes(table.y[split.pretraining]))
     needs = choice.Needs(
-        parameters.warm_start, changes, table, loss, reweights, n_classes
+        parameters.warm_start, changes, table, task, loss, reweights, n_classes
     )
     return Problem(
         parameters=parameters,

@@ -78,7 +78,7 @@ def check_parameters(parameters: Parameters, base: Any, task: Task) -> list[str]
         initial = parameters.initial_estimator
         for model in _members("initial_estimator", initial, parameters.loss).values():
             _check_initial(model, task)
-    _check_combination(parameters)
+    _check_combination(parameters, task)
     scale, caveats = parameters.scale_estimator, []
     if scale is not None:
         _check_model("scale_estimator", scale, _TO_FIT, Regression())
@@ -89,8 +89,13 @@ def check_parameters(parameters: Parameters, base: Any, task: Task) -> list[str]
     return list(dict.fromkeys(caveats))
 
 
-def _check_combination(parameters: Parameters) -> None:
+def _check_combination(parameters: Parameters, task: Task) -> None:
     label, loss = parameters.target_class, parameters.loss
+    if label is not None and not task.takes_target_class:
+        raise ValueError(
+            f"target_class={label!r} needs one class for each row, but y has several "
+            "columns. Fit a P2LClassifier on that label's column alone."
+        )
     if label is not None and np.ndim(label):
         raise ValueError(f"target_class={label!r} is not valid. Name one label.")
     if label is not None and parameters.target_risk is None:

@@ -16,6 +16,7 @@ from sklearn.exceptions import ConvergenceWarning, UnsetMetadataPassedError
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -42,6 +43,7 @@ X, y = blobs(classes=3)
         P2LClassifier(LogisticRegression(), target_risk=0.3, random_state=0),
         P2LRegressor(LinearRegression(), decision_threshold=1.0, random_state=0),
         P2LSearch(P2LClassifier(random_state=0), {"max_rounds": [0, 2]}),
+        P2LClassifier(KNeighborsClassifier(3), random_state=0),
         P2LOutlierDetector(IsolationForest(n_estimators=5)),
     ],
 )

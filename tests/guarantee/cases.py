@@ -29,6 +29,7 @@ from sklearn.linear_model import Lasso, LogisticRegression, Ridge, SGDClassifier
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import FixedThresholdClassifier, KFold
+from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
 from sklearn.neighbors import (
     KernelDensity,
     KNeighborsClassifier,
@@ -344,6 +345,23 @@ def quantile_pair(**params):
     )
 
 
+def several_labels(base, X=X3, **extras):
+    """Of four labels, one is first seen in a certifying row and one never."""
+    late = (np.arange(N) >= N // 2) & (X3[:, 0] > 2)
+    y = np.column_stack([y3 == 0, X3[:, 1] > 0, late, np.zeros(N)]).astype(int)
+    return classify(base, X, y, **{"picks_per_round": 4} | extras)
+
+
+def label_net(**params):
+    shape = {"module__outputs": 4, "module__softmax": False, "train_split": None}
+    settings = {"criterion": torch.nn.BCEWithLogitsLoss, "lr": 2, "max_epochs": 30}
+    return nets.classifier(**shape | settings | params)
+
+
+def wrong_labels(estimator, X, y):
+    return (estimator.predict(X) != y).sum(axis=1)
+
+
 # No release can store these yet.
 UNRELEASED_CASES = {
     "own-widths": lambda: regress(
@@ -359,6 +377,21 @@ UNRELEASED_CASES = {
         decision_threshold=0.3,
         picks_per_round=3,
     ),
+    "labels-default": lambda: several_labels(None),
+    "labels-each": lambda: several_labels(
+        scaled(MultiOutputClassifier(LogisticRegression())), loss="cross_entropy"
+    ),
+    "labels-chain": lambda: several_labels(
+        ClassifierChain(LogisticRegression(), order=[3, 2, 0, 1]), pretrain_size=0
+    ),
+    "labels-forest": lambda: several_labels(forest(), sparse.csr_matrix(X3)),
+    "labels-mlp": lambda: several_labels(
+        MLPClassifier((8,), learning_rate_init=0.05, max_iter=30)
+    ),
+    "labels-own-loss": lambda: several_labels(
+        KNeighborsClassifier(), loss=wrong_labels
+    ),
+    "labels-net": lambda: several_labels(label_net(), refit_params={"max_epochs": 3}),
 }
 # These always have a target, and no y.
 OUTLIER_CASES = {

@@ -28,7 +28,8 @@ def outputs(model, X):
     X = fit_of(model).predictor.columns.select(deepcopy(X))
     for method in ("score_samples", "decision_function", "predict_proba", "predict"):
         if hasattr(model.estimator_, method):
-            return getattr(model.estimator_, method)(X)
+            found = getattr(model.estimator_, method)(X)
+            return np.hstack(found) if isinstance(found, list) else found
     raise AssertionError
 
 
@@ -44,7 +45,8 @@ def assert_removal_changes_nothing(model, X, y, fit_params, drop):
     # To the last bit: not even rounding may carry an unpicked row into the model.
     np.testing.assert_array_equal(outputs(smaller, X_seen), outputs(model, X))
     assert smaller.risk_bound_ == model.risk_bound_
-    assert smaller.decision_threshold_ == pytest.approx(model.decision_threshold_, 1e-4)
+    threshold = model.decision_threshold_
+    assert smaller.decision_threshold_ == (threshold and pytest.approx(threshold, 1e-4))
     for found, entry in zip(smaller.history_, model.history_, strict=True):
         assert found.losses == pytest.approx(entry.losses, rel=1e-4, abs=1e-5)
 
@@ -60,7 +62,7 @@ def test_every_learner_and_input(name):
     # The answer is right: the model passes every row that it does not count.
     predictions, truth = cut(model.predict(deepcopy(X)), others), np.asarray(y)[others]
     if is_classifier(model):
-        np.testing.assert_array_equal(predictions, truth.ravel())
+        np.testing.assert_array_equal(predictions, truth.reshape(predictions.shape))
     else:
         lower, upper = (end[others] for end in model.predict_interval(X))
         assert ((lower <= truth) & (truth <= upper)).all()
@@ -198,3 +200,13 @@ def test_label_codes_ignore_a_label_that_no_refit_saw():
     np.testing.assert_array_equal(
         first.predict_proba(X), second.predict_proba(X)[:, 1:]
     )
+
+
+@pytest.mark.parametrize("name", [n for n in ALL_CASES if n.startswith("labels")])
+def test_the_model_ignores_a_label_that_no_refit_saw(name):
+    model, X, y, _ = build(name, pick_budget=0, pretrain_size=N // 2)
+    other = y.copy()
+    other[N // 2 :] = 1 - y[N // 2 :]
+    first, second = clone(model).fit(X, y), model.fit(X, other)
+    np.testing.assert_array_equal(outputs(first, X), outputs(second, X))
+    np.testing.assert_array_equal(first.classes_, second.classes_)

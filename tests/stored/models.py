@@ -139,6 +139,8 @@ UNRELEASED = {
     name: partial(build, name) for name in UNRELEASED_CASES | OUTLIER_CASES
 } | {
     "own-widths-found": partial(build, "own-widths", **FIND),
+    "labels-sets": partial(build, "labels-each", **TARGET),
+    "labels-constant": partial(build, "labels-chain", max_rounds=0),
     "outliers-constant": partial(build, "outliers-svm", pretrain_size=0, pick_budget=0),
     "outliers-groups": partial(with_arguments, "outliers-svm", GROUPS),
     "outliers-search": partial(around, lambda m: P2LSearch(m, GRID), "outliers-svm"),

@@ -65,7 +65,7 @@ class NetLearner(Learner):
 
     def resume(self, estimator: Any, data: TrainingList) -> bool:
         """Train on from the last weights, unless a class is new."""
-        known = getattr(self.model, "classes_", [])
+        known = self.task.classes_of(self.model)
         if not np.isin(self.task.classes(data.y), known).all():
             return False
         net = clone_any(estimator)

@@ -13,9 +13,12 @@ from p2l_sklearn._learners.nets.inputs import NetInput
 from p2l_sklearn._learners.nets.training import quick_outputs
 from p2l_sklearn._losses.base import Loss
 from p2l_sklearn._models.adapters import AdaptedClassifier, AdaptedRegressor, Adapter
+from p2l_sklearn._models.label_adapters import AdaptedLabels
+from p2l_sklearn._models.labels import by_label_and_value
 from p2l_sklearn._models.outputs import Outputs
 from p2l_sklearn._tasks.base import Task
 from p2l_sklearn._tasks.classification import Classification
+from p2l_sklearn._tasks.multilabel import MultiLabel
 from p2l_sklearn._tasks.regression import Regression
 
 Shape = tuple[int, ...]  # Of the net's output for one row.
@@ -108,6 +111,47 @@ class Labels(Targets):
             )
 
 
+class LabelColumns(Targets):
+    """Each column of y gets one of the net's outputs, whichever labels occur."""
+
+    def wrap(self, net: Any, y: NDArray[Any], shape: Shape, prepare: Any) -> Adapter:
+        """Wrap the net, if it has the right width."""
+        if shape[-1:] != y.shape[1:]:
+            raise SetupError(
+                f"y has {y.shape[1]} labels, but the net has {shape[-1]} outputs. Give "
+                "its last layer one output for each label."
+            )
+        return AdaptedLabels(net, prepare)
+
+    def rewrap(self, net: Any, previous: Any, y: NDArray[Any]) -> Adapter:
+        """Keep the previous way of converting X."""
+        return AdaptedLabels(net, previous.prepare)
+
+    def adapt(self, net: Any, y: NDArray[Any]) -> Adapter:
+        """Convert X by what the net's module takes."""
+        return AdaptedLabels(net, NetInput(net))
+
+    def encode(self, model: Any, y: NDArray[Any], shape: Shape) -> NDArray[Any]:
+        """Return the labels as floats."""
+        return y.astype(model.prepare.dtype)
+
+    def decode(self, model: Any, values: NDArray[Any]) -> Outputs:
+        """Predict each label that is more likely than not."""
+        scores = by_label_and_value(values)
+        return Outputs(scores.argmax(axis=2), scores=scores)
+
+    def check_untrained(self, net: Any, X: Any) -> None:
+        """Refuse a criterion for one class, and outputs that are no probabilities."""
+        outputs, criterion = quick_outputs(net, X), net.criterion_
+        is_for_one = isinstance(criterion, torch.nn.NLLLoss | torch.nn.CrossEntropyLoss)
+        if is_for_one or (outputs < 0).any() or (outputs > 1).any():
+            raise SetupError(
+                f"y has several columns, but with criterion={type(criterion).__name__} "
+                "the net gives no probability for each label. Pass criterion="
+                "torch.nn.BCEWithLogitsLoss, or undo a one-hot encoding with argmax."
+            )
+
+
 class Numbers(Targets):
     """The net's outputs are the predictions, in another shape."""
 
@@ -136,6 +180,7 @@ class Numbers(Targets):
 
 _BY_TASK: dict[type[Task], type[Targets]] = {
     Classification: Labels,
+    MultiLabel: LabelColumns,
     Regression: Numbers,
 }
 
