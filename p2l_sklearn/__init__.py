@@ -7,6 +7,9 @@ from p2l_sklearn._errors import CertificateWarning
 from p2l_sklearn._estimators.classifier import P2LClassifier
 from p2l_sklearn._estimators.outlier_detector import P2LOutlierDetector
 from p2l_sklearn._estimators.regressor import P2LRegressor
+from p2l_sklearn._export.onnx_model import to_onnx
+from p2l_sklearn._export.sklearn_model import to_sklearn
+from p2l_sklearn._fitted.cut_off import CutOff
 from p2l_sklearn._fitted.result import P2LResult
 from p2l_sklearn._fitted.unwrap import get_certificate, risk_bound_scorer
 from p2l_sklearn._method import pick_to_learn
@@ -33,6 +36,7 @@ __all__ = [
     "Certificate",
     "CertificateWarning",
     "CertifiedClaim",
+    "CutOff",
     "Evidence",
     "HistoryDisplay",
     "P2LClassifier",
@@ -53,6 +57,8 @@ __all__ = [
     "replay",
     "risk_bound",
     "risk_bound_scorer",
+    "to_onnx",
+    "to_sklearn",
 ]
 
 for _name in __all__:
