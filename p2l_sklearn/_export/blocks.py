@@ -4,16 +4,17 @@ Each takes a fitted model and freezes it, so the calls to ``fit`` here learn not
 """
 
 from collections.abc import Callable
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.ensemble import VotingClassifier
+from sklearn.ensemble import VotingClassifier, VotingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import SGDClassifier
 from sklearn.model_selection import FixedThresholdClassifier
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 MARGIN_STEPS = ["probabilities", "margin"]
@@ -53,10 +54,36 @@ def with_threshold(
         pos_label=label,
         response_method=response_method,
     ).fit(_no_rows(model.classes_), model.classes_)
-    if np.lib.NumpyVersion(np.__version__) < "2.0.0":
-        # It would round any scalar to the precision of float32 scores.
-        rule.threshold = np.array([threshold])
+    rule.threshold = in_double_precision(threshold)
     return rule
+
+
+def with_offset(detector: Any, offset: float) -> Pipeline:
+    """Predict 1 where ``score_samples`` reaches the offset, and -1 elsewhere."""
+    rule = SGDClassifier()
+    rule.classes_, rule.n_features_in_ = np.array([-1, 1]), 1
+    # It asks for more than zero, and a score on the offset itself must pass.
+    rule.coef_, rule.intercept_ = np.ones((1, 1)), -np.nextafter([offset], -np.inf)
+    return make_pipeline(
+        step(detector.score_samples),
+        step(methodcaller("reshape", -1, 1)),
+        step(methodcaller("astype", "float64")),
+        step(np.nan_to_num, kw_args={"nan": np.finfo(float).min}),
+        rule,
+    )
+
+
+def in_double_precision(number: float) -> Any:
+    """Return a number that NumPy won't round to the precision of float32 scores."""
+    rounds_scalars = np.lib.NumpyVersion(np.__version__) < "2.0.0"
+    return np.array([number]) if rounds_scalars else np.float64(number)
+
+
+def midpoint(lower: Any, upper: Any) -> VotingRegressor:
+    """Average two regressors. The weights make it do so in double precision."""
+    vote = VotingRegressor([("lower", lower), ("upper", upper)], weights=[1.0, 1.0])
+    vote.estimators_ = [lower, upper]
+    return vote
 
 
 def with_output(model: Any, change: Callable[[Any], Any]) -> TransformedTargetRegressor:

@@ -21,6 +21,8 @@ from p2l_sklearn._losses.cut_off import CutOffClassifier
 from p2l_sklearn._models.adapters import Adapter
 from p2l_sklearn._models.constant import ConstantClassifier, ConstantRegressor
 from p2l_sklearn._models.pipelines import is_passthrough
+from p2l_sklearn._tasks.classification import Classification
+from p2l_sklearn._tasks.regression import Regression
 
 
 class Threshold(NamedTuple):
@@ -64,6 +66,11 @@ def _estimator(model: P2LEstimator) -> Chain:
     predictor = fit_of(model).predictor
     if isinstance(predictor.columns, KernelColumns):
         raise refusal("skl2onnx takes no precomputed kernel", "Use to_sklearn")
+    if not isinstance(predictor.task, Classification | Regression):
+        raise refusal(
+            "to_onnx has no nodes for an outlier detector or for several labels",
+            "Use to_sklearn",
+        )
     return chain_of(predictor.model)
 
 

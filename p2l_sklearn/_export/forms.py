@@ -1,11 +1,15 @@
 """Each of our wrappers, rebuilt from scikit-learn's classes: one function for each."""
 
-from functools import singledispatch
+from functools import partial, singledispatch
 from operator import methodcaller
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
+from sklearn.covariance import EllipticEnvelope
 from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.ensemble import IsolationForest
+from sklearn.neighbors import LocalOutlierFactor
 from sklearn.pipeline import Pipeline
 
 from p2l_sklearn._data.rows import library
@@ -17,12 +21,21 @@ from p2l_sklearn._fitted.state import P2LEstimator, fit_of
 from p2l_sklearn._losses.classes import CrossEntropy, Margin
 from p2l_sklearn._losses.cut_off import CutOffClassifier
 from p2l_sklearn._losses.errors import QuantileError
+from p2l_sklearn._losses.outliers import CutOffDetector
 from p2l_sklearn._models.adapters import AdaptedClassifier, AdaptedRegressor
-from p2l_sklearn._models.constant import ConstantClassifier, ConstantRegressor
+from p2l_sklearn._models.constant import (
+    ConstantClassifier,
+    ConstantDetector,
+    ConstantRegressor,
+)
+from p2l_sklearn._models.label_adapters import AdaptedLabels, WithConstantLabels
 from p2l_sklearn._models.parts import is_net
 from p2l_sklearn._models.pipelines import final_estimator
+from p2l_sklearn._models.quantile_pair import QuantilePair
 
 _ONE_ROW = np.zeros((1, 1))
+# OneClassSVM has an offset_ too, which its predict does not read.
+_PREDICT_BY_OFFSET = (EllipticEnvelope, IsolationForest, LocalOutlierFactor)
 
 
 @singledispatch
@@ -37,6 +50,8 @@ def plain(model: Any, for_scores: bool = False) -> Any:
 @plain.register
 def _estimator(model: P2LEstimator, for_scores: bool = False) -> Any:
     predictor = fit_of(model).predictor
+    if isinstance(predictor.model, QuantilePair):
+        return blocks.midpoint(*map(plain, predictor.model.estimators_))
     base = plain(predictor.model, for_scores)
     is_constant = isinstance(predictor.model, ConstantRegressor)
     if isinstance(predictor.loss, QuantileError) and not is_constant:
@@ -103,6 +118,37 @@ def _cut_off(model: CutOffClassifier, for_scores: bool = False) -> Any:
     # A margin is minus the label's score, and negating is exact.
     threshold = -model.cut_off if isinstance(loss, Margin) else cut_off.threshold
     return blocks.with_threshold(scorer, cut_off.label, method, np.float64(threshold))
+
+
+@plain.register
+def _constant_labels(model: WithConstantLabels, for_scores: bool = False) -> Any:
+    overrule = partial(np.where, model.is_constant, model.values)
+    return blocks.with_output(plain(model.estimator), overrule)
+
+
+@plain.register
+def _label_net(model: AdaptedLabels, for_scores: bool = False) -> Any:
+    net, criterion = model.estimator, type(model.estimator.criterion_).__name__
+    is_binary = criterion in ("BCELoss", "BCEWithLogitsLoss")
+    if not (is_classifier(net) and is_binary and net.predict_nonlinearity == "auto"):
+        raise refusal(
+            "the net's own predict does not give a 0 or 1 for each label",
+            "Use a NeuralNetClassifier with criterion=torch.nn.BCEWithLogitsLoss",
+        )
+    return with_input(net, model.prepare)
+
+
+@plain.register
+def _detector(model: CutOffDetector, for_scores: bool = False) -> Any:
+    if isinstance(model.estimator, ConstantDetector):
+        return _constant_class(model)
+    base = plain(model.estimator, True)
+    if for_scores:
+        return base
+    if type(last := final_estimator(base)) not in _PREDICT_BY_OFFSET:
+        return blocks.with_offset(base, model.offset_)
+    last.offset_ = blocks.in_double_precision(model.offset_)
+    return base
 
 
 def check_cut_off(model: CutOffClassifier) -> None:

@@ -11,8 +11,14 @@ from p2l_sklearn._engine.ranking import Floats
 from p2l_sklearn._export.agreement import are_close, check_agreement
 from p2l_sklearn._export.chain import chain_of
 from p2l_sklearn._fitted.unwrap import Unwrapped
-from p2l_sklearn._losses.errors import AbsoluteError, QuantileError, ScaledError
+from p2l_sklearn._losses.errors import (
+    AbsoluteError,
+    QuantileError,
+    ScaledError,
+    ScaledErrors,
+)
 from p2l_sklearn._losses.rounding import SINGLE
+from p2l_sklearn._models.quantile_pair import QuantilePair
 
 if TYPE_CHECKING:
     from p2l_sklearn._export.graph import Graph
@@ -80,14 +86,26 @@ def _scaled(graph: "Graph", found: Unwrapped, shape: Shape) -> Band:
     return _point(graph, found, shape)._replace(unit=unit)
 
 
+def _scaled_by_output(graph: "Graph", found: Unwrapped, shape: Shape) -> Band:
+    loss: Any = found.fit.predictor.loss
+    columns = [_add_model(graph, found, scale, (1,)) for scale in loss.scales]
+    sizes = graph.node("Max", graph.node("Concat", *columns, axis=1), float(loss.floor))
+    unit = graph.node("Mul", sizes, np.array(loss.units))
+    return _point(graph, found, shape)._replace(unit=unit)
+
+
 def _quantiles(graph: "Graph", found: Unwrapped, shape: Shape) -> Band:
-    ends = _add_model(graph, found, found.estimator, (2,))
-    lower, upper = (graph.node("Gather", ends, column, axis=1) for column in (0, 1))
+    if isinstance(pair := found.fit.predictor.model, QuantilePair):
+        lower, upper = (_add_model(graph, found, end, ()) for end in pair.estimators_)
+    else:
+        ends = _add_model(graph, found, found.estimator, (2,))
+        lower, upper = (graph.node("Gather", ends, at, axis=1) for at in (0, 1))
     return Band(graph.node("Mul", graph.node("Add", lower, upper), 0.5), lower, upper)
 
 
 _BANDS: dict[type, Callable[["Graph", Unwrapped, Shape], Band]] = {
     AbsoluteError: _point,
     ScaledError: _scaled,
+    ScaledErrors: _scaled_by_output,
     QuantileError: _quantiles,
 }

@@ -47,7 +47,9 @@ STORED = """
     svc-precomputed svc-ovo logistic-late-class xgboost-strings xgboost-gaps german
     lightgbm-strings polars csr texts boolean-y multi-output quantile scaled-error net
     net-callbacks net-cold net-binary net-images net-shape-setter net-sparse net-frame
-    net-initial net-regressor
+    net-initial net-regressor own-widths quantile-pair outliers-forest outliers-svm
+    outliers-neighbours outliers-mixture outliers-kernel labels-default labels-each
+    labels-forest labels-mlp labels-net
 """.split()  # noqa: SIM905
 SERVE = """
 import pickle, sys
