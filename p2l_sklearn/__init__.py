@@ -5,6 +5,7 @@ from p2l_sklearn._audit import ReplayResult, replay
 from p2l_sklearn._engine.loop import Round
 from p2l_sklearn._errors import CertificateWarning
 from p2l_sklearn._estimators.classifier import P2LClassifier
+from p2l_sklearn._estimators.outlier_detector import P2LOutlierDetector
 from p2l_sklearn._estimators.regressor import P2LRegressor
 from p2l_sklearn._export.onnx_model import to_onnx
 from p2l_sklearn._export.sklearn_model import to_sklearn
@@ -40,6 +41,7 @@ __all__ = [
     "Evidence",
     "HistoryDisplay",
     "P2LClassifier",
+    "P2LOutlierDetector",
     "P2LRegressor",
     "P2LResult",
     "P2LSearch",

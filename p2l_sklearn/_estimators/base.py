@@ -38,7 +38,7 @@ class BaseP2L(P2LEstimator):
             Independent rows from the distribution that the model will meet, in any
             form that the base estimator takes.
         y : array-like
-            The labels or targets.
+            The labels or targets, in one column or several.
         groups : array-like, default=None
             Each row's group, such as a patient. **Pass it whenever rows are related.**
             Groups are then split and counted in place of rows, and the certificate
@@ -56,11 +56,7 @@ class BaseP2L(P2LEstimator):
         -------
         self
         """
-        for message in fit_estimator(
-            self, FitArguments(X, y, groups, seen, fit_params)
-        ):
-            warnings.warn(message, CertificateWarning, stacklevel=2)
-        return self
+        return self._fit_and_warn(FitArguments(X, y, groups, seen, fit_params))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Predict with the certified model."""
@@ -97,6 +93,11 @@ class BaseP2L(P2LEstimator):
         tags.non_deterministic = base.non_deterministic
         tags.target_tags.positive_only = base.target_tags.positive_only
         return tags
+
+    def _fit_and_warn(self, arguments: FitArguments) -> Self:
+        for message in fit_estimator(self, arguments):
+            warnings.warn(message, CertificateWarning, stacklevel=3)
+        return self
 
     def _predictor_for(self, X: Any) -> Predictor:
         """Return the certified predictor, once X is seen to have the fit's columns."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from p2l_sklearn._data.batches import map_rows
 from p2l_sklearn._data.fingerprint import matches
@@ -11,7 +12,7 @@ from p2l_sklearn._data.rows import n_rows, take
 from p2l_sklearn._engine.ranking import Mask, RowLosses, round_up
 from p2l_sklearn._fitted.predictor import Predictor
 from p2l_sklearn._fitted.state import Fit, P2LEstimator, base_of, fit_of
-from p2l_sklearn._losses.cut_off import CutOffClassifier
+from p2l_sklearn._models.adapters import WithCutOff
 from p2l_sklearn._models.constant import ConstantClassifier
 from p2l_sklearn._validation.inputs import check_X
 
@@ -33,7 +34,8 @@ def are_same_rows(fit: Fit, X: Any, y: NDArray[Any]) -> bool | None:
 def fitted_rows(estimator: P2LEstimator, X: Any, y: Any) -> tuple[Any, NDArray[Any]]:
     """Return X and y as the fit read them, and refuse any other rows."""
     fit, base = fit_of(estimator), base_of(estimator)
-    X, y = check_X(X, base), fit.predictor.task.check_y(y, base)
+    X = check_X(X, base)
+    y = fit.predictor.task.check_y(y, base, n_rows(X) or 0)
     are_same = are_same_rows(fit, X, y)
     if are_same is None:
         raise ValueError(
@@ -123,7 +125,7 @@ def _agrees_with_itself(fit: Fit, y: NDArray[Any]) -> bool:
         picks == fit.picks.tolist()
         and len(picks) == fit.certificate.compression_size
         and n_ranked == fit.certificate.n_samples
-        and (not isinstance(model, CutOffClassifier) or model.cut_off == fit.threshold)
+        and (not isinstance(model, WithCutOff) or model.cut_off == fit.threshold)
     )
 
 
@@ -170,6 +172,12 @@ def _outputs(predictor: Predictor, method: str, X: Any, fill: Any) -> NDArray[An
 
     def call(batch: Any) -> NDArray[Any]:
         inputs = predictor.columns.select(take(X, batch))
-        return np.reshape(getattr(model, method)(inputs), (len(batch), -1))
+        found = getattr(model, method)(inputs)
+        if (
+            isinstance(found, list) and np.ndim(found[0]) == 2
+        ):  # A table for each label.
+            found = np.hstack(found)
+        found = found.toarray() if sparse.issparse(found) else found
+        return np.reshape(found, (len(batch), -1))
 
     return map_rows(call, X, rows, fill).reshape(len(rows), -1)

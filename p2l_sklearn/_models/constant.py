@@ -35,6 +35,24 @@ class ConstantClassifier(ClassifierMixin, BaseEstimator):
 
 
 @stored
+class ConstantLabels(ConstantClassifier):
+    """Predict each label's commoner value, or none when fitted on no rows."""
+
+    def fit(self, X: Any, y: NDArray[Any]) -> Self:
+        """Count each label's rows."""
+        self.shares_ = y.sum(axis=0) / max(1, len(y))
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Predict the labels that most rows have."""
+        return _repeat((self.shares_ > 0.5).astype(int), X)
+
+    def decision_function(self, X: Any) -> NDArray[Any]:
+        """Return the share of rows with each label, less the share without."""
+        return _repeat(2 * self.shares_ - 1, X)
+
+
+@stored
 class ConstantRegressor(RegressorMixin, BaseEstimator):
     """Predict the mean target, or zero when fitted on no rows."""
 
@@ -46,6 +64,19 @@ class ConstantRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> NDArray[Any]:
         """Predict the mean target."""
         return _repeat(self.constant_, X)
+
+
+@stored
+class ConstantDetector(BaseEstimator):
+    """Find every row equally normal."""
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn nothing."""
+        return self
+
+    def score_samples(self, X: Any) -> NDArray[Any]:
+        """Return zeros."""
+        return _repeat(0.0, X)
 
 
 def _repeat(value: Any, X: Any) -> NDArray[Any]:

@@ -15,22 +15,23 @@ from p2l_sklearn._data.rows import take
 from p2l_sklearn._engine.ranking import Positions
 from p2l_sklearn._errors import Attempt, CertificateWarning, is_out_of_memory
 from p2l_sklearn._fitted.predictor import Predictor
-from p2l_sklearn._fitted.state import Fit, P2LEstimator, base_of, fit_of, task_of
+from p2l_sklearn._fitted.state import Fit, P2LEstimator, base_of, fit_of, task_for
 from p2l_sklearn._learners.seeding import draw_seed
 from p2l_sklearn._models.cloning import clone_any
 from p2l_sklearn._reports.report import Report
+from p2l_sklearn._selection.random_rows import N_ROWS, random_rows
 from p2l_sklearn._selection.rank_by import (
     check_rank_by,
     ranking_report,
     reads_loss,
     report_rank,
 )
+from p2l_sklearn._tasks.outliers import Outliers
 from p2l_sklearn._training.fitting import fit_estimator
 from p2l_sklearn._training.held_warnings import holding_warnings
 from p2l_sklearn._training.solve import Abandoned
 from p2l_sklearn._validation.fit_params import FitArguments
-from p2l_sklearn._validation.inputs import make_table
-from p2l_sklearn._validation.parameters import Parameters
+from p2l_sklearn._validation.inputs import check_rows
 
 
 class Trial(NamedTuple):
@@ -51,8 +52,9 @@ def make_candidates(
     """Return the grid's points and an unfitted estimator for each."""
     if not isinstance(estimator, P2LEstimator):
         raise ValueError(
-            f"estimator={type(estimator).__name__} is not a P2LClassifier or "
-            "P2LRegressor. Wrap it in one, with any preprocessing inside."
+            f"estimator={type(estimator).__name__} is not a P2LClassifier, "
+            "P2LRegressor or P2LOutlierDetector. Wrap it in one, with any "
+            "preprocessing inside."
         )
     points = list(ParameterGrid(param_grid))
     if not points:
@@ -70,7 +72,8 @@ def check_data(candidates: list[P2LEstimator], data: FitArguments) -> None:
     errors = []
     for model in candidates:
         with Attempt() as attempt, holding_warnings():
-            make_table(data, Parameters.of(model), base_of(model), task_of(model))
+            task = task_for(model, data.y)
+            check_rows(data.X, data.y, base_of(model, task), task)
         if attempt.error is None:
             return
         errors.append(attempt.error)
@@ -116,10 +119,18 @@ def rank(fit: Fit, X: Any, y: NDArray[Any]) -> tuple[float, ...]:
     missed, last = certificate.risk_bound == 1, fit.history[-1]
 
     def mean(measure: Callable[[Any, Positions], Any], rows: Positions) -> float:
-        values = map_rows(lambda batch: measure(take(X, batch), batch), X, rows, np.nan)
-        values = values[~np.isnan(values)]
-        return float(values.mean()) if len(values) else math.inf
+        return _mean(map_rows(lambda r: measure(take(X, r), r), X, rows, np.nan))
 
+    if isinstance(predictor.task, Outliers):
+        # Thresholds on different scores can't be compared, but what they let pass can.
+        made_up = random_rows(X, rows)
+        passes = map_rows(
+            lambda r: predictor.predict(take(made_up, r)) == 1,
+            made_up,
+            np.arange(N_ROWS),
+            True,
+        )
+        return missed, float(passes.mean())
     if certificate.target_class is not None:
         y = y.ravel()
         others = rows[~predictor.loss.ranked(y[rows])]
@@ -131,8 +142,18 @@ def rank(fit: Fit, X: Any, y: NDArray[Any]) -> tuple[float, ...]:
         failures = certificate.compression_size - len(last.picks) + last.n_failing
         return missed, failures / certificate.n_samples
     if certificate.region == "adaptive_interval":
-        return missed, mean(lambda X, _: _half_widths(predictor, X), rows)
+        widths = map_rows(
+            lambda r: _half_widths(predictor, take(X, r)), X, rows, np.nan
+        )
+        # A geometric mean over the outputs, as their units may differ.
+        means = np.array([_mean(each) for each in widths.reshape(len(rows), -1).T])
+        return missed, float(np.prod(means ** (1 / len(means))))
     return missed, (last.losses or [math.inf])[-1]
+
+
+def _mean(values: NDArray[Any]) -> float:
+    values = values[~np.isnan(values)]
+    return float(values.mean()) if len(values) else math.inf
 
 
 def _half_widths(predictor: Predictor, X: Any) -> Any:
@@ -146,7 +167,7 @@ def _check_one_claim(
     # Before cloning: the copies of a callable loss need not compare equal.
     first, *others = (estimator.get_params(deep=False) | point for point in points)
     fixed = ["delta", "target_risk", "decision_threshold", "target_class"]
-    compares_losses |= first["decision_threshold"] is not None
+    compares_losses |= first.get("decision_threshold") is not None
     if compares_losses:
         fixed.append("scale_estimator")
     if compares_losses or not is_classifier(estimator):

@@ -6,15 +6,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.svm import SVC
 from sklearn.utils import column_or_1d
 
 from p2l_sklearn._losses.base import Loss
 from p2l_sklearn._losses.classes import CrossEntropy, Margin, OwnClassLoss
+from p2l_sklearn._models.class_columns import probabilities_by_class, scores_by_class
 from p2l_sklearn._models.constant import ConstantClassifier
 from p2l_sklearn._models.outputs import columns_of
 from p2l_sklearn._naming import stored
 from p2l_sklearn._tasks.base import Task, complete_array
+from p2l_sklearn._tasks.multilabel import MultiLabel
 
 
 @stored
@@ -23,11 +26,17 @@ class Classification(Task):
     """y holds a label for each row."""
 
     estimator_type = "classifier"
+    takes_target_class = True
     losses: ClassVar[Mapping[str, type[Loss]]] = {
         "auto": Margin,
         "margin": Margin,
         "cross_entropy": CrossEntropy,
     }
+
+    def for_y(self, y: Any) -> Task:
+        """Take a matrix of several columns as several labels."""
+        shape = y.shape if sparse.issparse(y) else np.asarray(y).shape
+        return MultiLabel() if len(shape) == 2 and shape[1] > 1 else self
 
     def default_estimator(self) -> Any:
         """Return an SVC."""
@@ -43,14 +52,13 @@ class Classification(Task):
         """Wrap the function, so that a misclassified row fails whatever it says."""
         return OwnClassLoss(threshold, function, name)
 
-    def check_y(self, y: Any, base: Any) -> NDArray[Any]:
+    def check_y(self, y: Any, base: Any, n_rows: int) -> NDArray[Any]:
         """Return a 1-D array of labels."""
         values = complete_array(y)
         if values.shape[1:] not in ((), (1,)):
             raise ValueError(
-                f"y should be a 1d array of labels, but has shape {values.shape}. "
-                "Undo a one-hot encoding with argmax, or fit one P2LClassifier for "
-                "each column."
+                f"y has shape {values.shape}. Pass a 1d array of classes, or a matrix "
+                "of 0 and 1 with a column for each label."
             )
         labels: NDArray[Any] = column_or_1d(values, warn=True)
         if labels.dtype.kind == "f" and (labels != np.round(labels)).any():
@@ -72,6 +80,10 @@ class Classification(Task):
         """Return the distinct labels."""
         return np.unique(y)
 
+    def classes_of(self, model: Any) -> NDArray[Any]:
+        """Return the model's ``classes_``, if it has any."""
+        return np.asarray(getattr(model, "classes_", []))
+
     def strata(self, y: NDArray[Any]) -> NDArray[Any]:
         """Compare rows within their class."""
         return y
@@ -92,3 +104,11 @@ class Classification(Task):
         if (columns_of(known, classes) < 0).any():
             return np.union1d(classes, known)
         return classes
+
+    def probabilities(self, model: Any, X: Any, classes: NDArray[Any]) -> Any:
+        """Give a class that the model never saw a probability of zero."""
+        return probabilities_by_class(model, X, classes)
+
+    def scores(self, model: Any, X: Any, classes: NDArray[Any]) -> NDArray[Any]:
+        """Give a class that the model never saw the lowest score."""
+        return scores_by_class(model, X, classes)

@@ -12,19 +12,20 @@ from p2l_sklearn._data.table import Table
 from p2l_sklearn._engine.choice import Request
 from p2l_sklearn._engine.ranking import Positions
 from p2l_sklearn._engine.split import Split, draw_split
-from p2l_sklearn._fitted.state import Choices, P2LEstimator, base_of, task_of
+from p2l_sklearn._fitted.state import Choices, P2LEstimator, base_of, task_for
 from p2l_sklearn._learners import choice
 from p2l_sklearn._learners.refitter import Templates
 from p2l_sklearn._learners.seeding import derive, draw_seed
 from p2l_sklearn._learners.template import make_template
 from p2l_sklearn._losses.base import Loss
 from p2l_sklearn._losses.cut_off import OneClass
+from p2l_sklearn._models.addressing import addressed
 from p2l_sklearn._record.bounds import share_of
 from p2l_sklearn._tasks.base import Task
 from p2l_sklearn._training.initial_rows import check_initial_rows
 from p2l_sklearn._validation.fit_params import FitArguments, check_fit_params, route
 from p2l_sklearn._validation.groups import check_seen, check_units
-from p2l_sklearn._validation.inputs import make_table
+from p2l_sklearn._validation.inputs import check_rows, make_table
 from p2l_sklearn._validation.parameters import Parameters, check_parameters
 from p2l_sklearn._validation.trained_parts import trained_part_caveats
 
@@ -33,7 +34,8 @@ DEFAULT_TARGET = 0.1
 TUNING: Mapping[str, Any] = {
     "learners": choice.AUTO,
     "splits_groups": True,
-    "scale": {"folds": 3, "floor": 0.2},  # The floor is a share of the mean error.
+    # The floor is a share of the mean error.
+    "scale": {"folds": 3, "floor": 0.2, "per_output": True, "gets_groups": True},
 }
 _FEWEST_FOR_SCALE = 10
 
@@ -50,6 +52,7 @@ class Problem:
     loss: Loss
     templates: Templates
     scale_template: Any
+    scale_params: dict[str, Any]  # For its fit, each with an entry for every row of X.
     reweights: bool
     seed: int
     tuning: Mapping[str, Any]
@@ -65,16 +68,18 @@ def make_problem(
 
     Given the choices of an earlier fit, this sets that fit up again.
     """
-    task, base = task_of(estimator), base_of(estimator)
-    parameters, tuning = Parameters.of(estimator), TUNING
+    task = task_for(estimator, arguments.y)
+    base = base_of(estimator, task)
+    parameters, tuning = Parameters.of(estimator, task), TUNING
     if earlier:
         parameters = replace(
             parameters, random_state=earlier.seed, reweight=earlier.reweight
         )
         tuning = earlier.tuning
-    arguments = route(estimator, base, arguments, tuning["splits_groups"])
     caveats = check_parameters(parameters, base, task)
-    table = make_table(arguments, parameters, base, task)
+    X, y = check_rows(arguments.X, arguments.y, base, task)
+    arguments = route(estimator, base, arguments._replace(y=y), tuning["splits_groups"])
+    table = make_table(X, y, arguments.params, parameters, base)
     caveats += check_fit_params(table, arguments, base, task)
 
     seed, loss = draw_seed(parameters.random_state), make_loss(parameters, task)
@@ -89,7 +94,7 @@ def make_problem(
     caveats += trained_part_caveats([first, refit, scale], table.params)
     n_classes = len(task.classes(table.y[split.pretraining]))
     needs = choice.Needs(
-        parameters.warm_start, changes, table, loss, reweights, n_classes
+        parameters.warm_start, changes, table, task, loss, reweights, n_classes
     )
     return Problem(
         parameters=parameters,
@@ -105,6 +110,7 @@ def make_problem(
             learner=choice.choose_learner(first, needs, tuning["learners"]),
         ),
         scale_template=scale,
+        scale_params=_scale_params(scale, arguments.groups, tuning),
         reweights=reweights,
         seed=seed,
         tuning=tuning,
@@ -177,3 +183,9 @@ def _scale_template(estimator: Any, split: Split, seed: int) -> Any:
             f"{split.units.name}s to learn the errors from. Raise pretrain_size."
         )
     return make_template(estimator, derive(seed, 3))
+
+
+def _scale_params(scale: Any, groups: Any, tuning: Mapping[str, Any]) -> dict[str, Any]:
+    if scale is None or groups is None or not tuning["scale"].get("gets_groups"):
+        return {}
+    return addressed(scale, {}, np.ravel(groups))

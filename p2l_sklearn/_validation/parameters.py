@@ -11,11 +11,12 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from p2l_sklearn._models.parts import is_net, parts
+from p2l_sklearn._models.quantile_pair import QuantilePair
 from p2l_sklearn._tasks.base import Task
 from p2l_sklearn._tasks.regression import Regression
 from p2l_sklearn._validation.settings import check_settings, is_among
 
-_TO_FIT = ("fit", "predict", "get_params")
+_TO_FIT = ("fit", "get_params")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,11 +26,11 @@ class Parameters:
     Those with a default are the ones that an estimator or a subclass may lack.
     """
 
-    decision_threshold: float | None
+    decision_threshold: float | None = None
     target_risk: float | None
     delta: float
-    bound: str
-    loss: Any
+    bound: str = "two-sided"
+    loss: Any = "auto"
     pretrain_size: float
     initial_estimator: Any
     picks_per_round: Any
@@ -52,10 +53,12 @@ class Parameters:
         return self.initial_estimator is not None and has_no_refit
 
     @classmethod
-    def of(cls, estimator: Any) -> Self:
+    def of(cls, estimator: Any, task: Task) -> Self:
         """Read them from an estimator."""
         names = [field.name for field in fields(cls) if hasattr(estimator, field.name)]
-        return cls(**{name: getattr(estimator, name) for name in names})
+        given = {name: getattr(estimator, name) for name in names}
+        given["initial_estimator"] = task.as_estimator(given["initial_estimator"])
+        return cls(**given)
 
 
 def check_parameters(parameters: Parameters, base: Any, task: Task) -> list[str]:
@@ -67,12 +70,15 @@ def check_parameters(parameters: Parameters, base: Any, task: Task) -> list[str]
             "was fitted on other data, pass it as initial_estimator, with "
             "pretrain_size=0 and pick_budget=0."
         )
-    _check_model("estimator", base, _TO_FIT, task)
+    for name, model in _members("estimator", base, parameters.loss).items():
+        _check_model(name, model, _TO_FIT, task)
     scored = parameters.initial_estimator if parameters.only_certifies else base
     _check_loss(parameters.loss, parameters.decision_threshold, scored, task)
     if parameters.initial_estimator is not None:
-        _check_initial(parameters.initial_estimator, task)
-    _check_combination(parameters)
+        initial = parameters.initial_estimator
+        for model in _members("initial_estimator", initial, parameters.loss).values():
+            _check_initial(model, task)
+    _check_combination(parameters, task)
     scale, caveats = parameters.scale_estimator, []
     if scale is not None:
         _check_model("scale_estimator", scale, _TO_FIT, Regression())
@@ -83,8 +89,13 @@ def check_parameters(parameters: Parameters, base: Any, task: Task) -> list[str]
     return list(dict.fromkeys(caveats))
 
 
-def _check_combination(parameters: Parameters) -> None:
+def _check_combination(parameters: Parameters, task: Task) -> None:
     label, loss = parameters.target_class, parameters.loss
+    if label is not None and not task.takes_target_class:
+        raise ValueError(
+            f"target_class={label!r} needs one class for each row, but y has several "
+            "columns. Fit a P2LClassifier on that label's column alone."
+        )
     if label is not None and np.ndim(label):
         raise ValueError(f"target_class={label!r} is not valid. Name one label.")
     if label is not None and parameters.target_risk is None:
@@ -106,17 +117,30 @@ def _check_combination(parameters: Parameters) -> None:
         raise ValueError("loss_name names a loss of your own. Pass one as loss.")
 
 
+def _members(name: str, model: Any, loss: Any) -> dict[str, Any]:
+    """Return the estimators that the user gave for a parameter: one, or a pair."""
+    if not isinstance(model, QuantilePair):
+        return {name: model}
+    if not is_among(loss, "quantile"):
+        raise ValueError(
+            f"{name} is a pair, which stands for a lower and an upper quantile, but "
+            f"loss={loss!r}. Use loss='quantile', or pass one estimator."
+        )
+    return {f"{name}[0]": model.lower, f"{name}[1]": model.upper}
+
+
 def _check_model(name: str, model: Any, needs: tuple[str, ...], task: Task) -> None:
     if isinstance(model, type):
         raise ValueError(
             f"{name}={model.__name__} is a class. Pass an instance: {model.__name__}()."
         )
+    needs = (*needs, task.method)
     # The class too: some estimators show a method only once they are fitted.
     has = set(dir(type(model))).union(filter(partial(hasattr, model), needs))
     if missing := [method for method in needs if method not in has]:
         raise ValueError(
             f"{name}={model!r} has no {' or '.join(missing)} method. "
-            "Pass a scikit-learn classifier or regressor."
+            f"Pass a scikit-learn {task.estimator_type.replace('_', ' ')}."
         )
     kind = (
         get_tags(model).estimator_type if hasattr(model, "__sklearn_tags__") else None
@@ -126,6 +150,7 @@ def _check_model(name: str, model: Any, needs: tuple[str, ...], task: Task) -> N
             f"{name}={type(model).__name__} is a {kind}. "
             f"Wrap it in P2L{kind.capitalize()} instead."
         )
+    task.check_model(name, model)
 
 
 def _check_loss(loss: Any, threshold: Any, base: Any, task: Task) -> None:
@@ -150,7 +175,7 @@ def _check_loss(loss: Any, threshold: Any, base: Any, task: Task) -> None:
 
 
 def _check_initial(initial: Any, task: Task) -> None:
-    _check_model("initial_estimator", initial, ("predict",), task)
+    _check_model("initial_estimator", initial, (), task)
     try:
         if is_net(initial) and not initial.initialized_:
             raise NotFittedError

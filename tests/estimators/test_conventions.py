@@ -11,17 +11,25 @@ import pandas as pd
 import pytest
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.ensemble import IsolationForest
 from sklearn.exceptions import ConvergenceWarning, UnsetMetadataPassedError
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from p2l_sklearn import P2LClassifier, P2LRegressor, P2LSearch, risk_bound
+from p2l_sklearn import (
+    P2LClassifier,
+    P2LOutlierDetector,
+    P2LRegressor,
+    P2LSearch,
+    risk_bound,
+)
 from tests.support import Centroids, blobs, refitted_on
 
 X, y = blobs(classes=3)
@@ -35,6 +43,8 @@ X, y = blobs(classes=3)
         P2LClassifier(LogisticRegression(), target_risk=0.3, random_state=0),
         P2LRegressor(LinearRegression(), decision_threshold=1.0, random_state=0),
         P2LSearch(P2LClassifier(random_state=0), {"max_rounds": [0, 2]}),
+        P2LClassifier(KNeighborsClassifier(3), random_state=0),
+        P2LOutlierDetector(IsolationForest(n_estimators=5)),
     ],
 )
 def test_scikit_learn_checks(estimator, check):

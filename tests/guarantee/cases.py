@@ -17,6 +17,8 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    IsolationForest,
     RandomForestClassifier,
     RandomForestRegressor,
     StackingClassifier,
@@ -25,8 +27,15 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, SGDClassifier
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import FixedThresholdClassifier, KFold
-from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
+from sklearn.neighbors import (
+    KernelDensity,
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    LocalOutlierFactor,
+)
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
@@ -35,10 +44,11 @@ from sklearn.preprocessing import (
     StandardScaler,
     TargetEncoder,
 )
-from sklearn.svm import SVC, SVR
+from sklearn.svm import SVC, SVR, OneClassSVM
 from skorch.callbacks import EarlyStopping, InputShapeSetter, LRScheduler
 from xgboost import XGBClassifier, XGBRegressor
 
+import p2l_sklearn
 from benchmarks.datasets import with_preprocessing
 from p2l_sklearn import P2LClassifier, P2LRegressor
 from tests import nets
@@ -58,6 +68,12 @@ def classify(base, X=X3, y=y3, **extras):
 
 def regress(base, X=Xr, y=yr, **extras):
     return P2LRegressor, base, X, y, {"decision_threshold": 0.5, **extras}
+
+
+def detect(base, X=X3, **extras):
+    refits = {"target_risk": 0.15, "pick_budget": 4}
+    # Not imported by name, as older releases read this module too.
+    return p2l_sklearn.P2LOutlierDetector, base, X, np.ones(N), refits | extras
 
 
 def scaled(base):
@@ -317,9 +333,85 @@ NEWER_CASES = {
 }
 
 
+def two_units():
+    """Return two outputs, in units that differ a millionfold."""
+    return np.column_stack([1e6 * yr, Xr[:, 0] + line(N, seed=1)[1] / 3])
+
+
+def quantile_pair(**params):
+    return tuple(
+        HistGradientBoostingRegressor(loss="quantile", quantile=level, **params)
+        for level in (0.1, 0.9)
+    )
+
+
+def several_labels(base, X=X3, **extras):
+    """Of four labels, one is first seen in a certifying row and one never."""
+    late = (np.arange(N) >= N // 2) & (X3[:, 0] > 2)
+    y = np.column_stack([y3 == 0, X3[:, 1] > 0, late, np.zeros(N)]).astype(int)
+    return classify(base, X, y, **{"picks_per_round": 4} | extras)
+
+
+def label_net(**params):
+    shape = {"module__outputs": 4, "module__softmax": False, "train_split": None}
+    settings = {"criterion": torch.nn.BCEWithLogitsLoss, "lr": 2, "max_epochs": 30}
+    return nets.classifier(**shape | settings | params)
+
+
+def wrong_labels(estimator, X, y):
+    return (estimator.predict(X) != y).sum(axis=1)
+
+
+# No release can store these yet.
+UNRELEASED_CASES = {
+    "own-widths": lambda: regress(
+        Ridge(),
+        Xr,
+        two_units(),
+        scale_estimator=KNeighborsRegressor(),
+        decision_threshold=2.5,
+    ),
+    "quantile-pair": lambda: regress(
+        quantile_pair(max_iter=8, learning_rate=0.4, min_samples_leaf=5),
+        loss="quantile",
+        decision_threshold=0.3,
+        picks_per_round=3,
+    ),
+    "labels-default": lambda: several_labels(None),
+    "labels-each": lambda: several_labels(
+        scaled(MultiOutputClassifier(LogisticRegression())), loss="cross_entropy"
+    ),
+    "labels-chain": lambda: several_labels(
+        ClassifierChain(LogisticRegression(), order=[3, 2, 0, 1]), pretrain_size=0
+    ),
+    "labels-forest": lambda: several_labels(forest(), sparse.csr_matrix(X3)),
+    "labels-mlp": lambda: several_labels(
+        MLPClassifier((8,), learning_rate_init=0.05, max_iter=30)
+    ),
+    "labels-own-loss": lambda: several_labels(
+        KNeighborsClassifier(), loss=wrong_labels
+    ),
+    "labels-net": lambda: several_labels(label_net(), refit_params={"max_epochs": 3}),
+}
+# These always have a target, and no y.
+OUTLIER_CASES = {
+    "outliers-forest": lambda: detect(IsolationForest(n_estimators=10)),
+    "outliers-svm": lambda: detect(scaled(OneClassSVM(nu=0.2))),
+    "outliers-neighbours": lambda: detect(LocalOutlierFactor(10, novelty=True)),
+    "outliers-mixture": lambda: detect(
+        GaussianMixture(2), pd.DataFrame(X3).add_prefix("x")
+    ),
+    "outliers-kernel": lambda: detect(
+        OneClassSVM(kernel="precomputed"), rbf_kernel(X3)
+    ),
+    "outliers-no-pretraining": lambda: detect(KernelDensity(), pretrain_size=0),
+}
+ALL_CASES = CASES | NEWER_CASES | UNRELEASED_CASES
+
+
 def build(name, **overrides):
     """Return an unfitted wrapper that does not shuffle, X, y and fit parameters."""
-    wrapper, base, X, y, extras = (CASES | NEWER_CASES)[name]()
+    wrapper, base, X, y, extras = (ALL_CASES | OUTLIER_CASES)[name]()
     fit_params = extras.pop("fit_params", {})
     params = {"pretrain_size": N // 2, "shuffle": False, "random_state": 0}
     return wrapper(base, **params | extras | overrides), X, y, fit_params
