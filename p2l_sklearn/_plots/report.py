@@ -43,7 +43,7 @@ class ReportDisplay(Display):
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Any, y: Any, *, ax: Any = None, **options: Any
+        cls, estimator: Any, X: Any, y: Any = None, *, ax: Any = None, **options: Any
     ) -> Self:
         """Make a report with :func:`certified_report`'s options, and plot it."""
         return cls(certified_report(estimator, X, y, **options)).plot(ax=ax)

@@ -54,8 +54,11 @@ def choose_metrics(
             f"prevalence must give every class a share, and lacks {a_few(lacking)}."
         )
     classes = tuple(dict.fromkeys([*seen, *labels, *prevalence]))
-    target, failure = rows.influence.target_class, rows.certificate.failure
-    request = Request(arguments, labels, classes, target, failure)
+    target, has_one_class = (
+        rows.influence.target_class,
+        Output.ONE_CLASS in rows.outputs,
+    )
+    request = Request(arguments, labels, classes, target, rows.failure, has_one_class)
     chosen: list[Metric] = []
     for item in wanted:
         if callable(item):
@@ -71,28 +74,34 @@ def choose_metrics(
     return chosen
 
 
-def choose_subgroups(by: Any, given: Any, rows: Observed) -> dict[Any, Positions]:
-    """Return each subgroup's places among the certifying rows. None stands for all."""
+def choose_subgroups(
+    by: Any, given: Any, rows: Observed
+) -> tuple[dict[Any, Positions], tuple[Any, ...]]:
+    """Return each subgroup's places among the certifying rows, and those left out.
+
+    The subgroup None stands for all rows.
+    """
     everyone: dict[Any, Positions] = {None: np.arange(len(rows.y))}
     if by is None:
         if given is not None:
             raise ValueError("subgroups lists values of by. Pass by as well.")
-        return everyone
+        return everyone, ()
     subgroups = read_subgroups(by, len(rows.all_y))
     if given is None:
         names = _from_pretraining("subgroups", subgroups.among(rows.pretraining_rows))
     else:
         names = subgroups.chosen(given)
-    return everyone | subgroups.members(names, rows.rows)
+    members = everyone | subgroups.members(names, rows.rows)
+    return members, tuple(name for name in subgroups.names if name not in members)
 
 
 def checked_prevalence(given: Any, rows: Observed) -> dict[Any, float] | None:
     """Return each class's share where the model will be used, if they are given."""
     if given is None:
         return None
-    if Output.DECISIONS not in rows.outputs:
+    if Output.ONE_CLASS not in rows.outputs:
         raise ValueError(
-            "prevalence gives classes their shares, so needs a classifier."
+            f"prevalence gives classes their shares, so needs {Output.ONE_CLASS.value}."
         )
     pairs = list(given.items()) if hasattr(given, "items") else []
     are_shares = all(isinstance(s, Real) and float(s) >= 0 for _, s in pairs)
@@ -107,8 +116,8 @@ def checked_prevalence(given: Any, rows: Observed) -> dict[Any, float] | None:
 
 
 def _defaults(arguments: Mapping[str, Any], rows: Observed) -> list[Any]:
-    names = [name for name in _DEFAULTS if METRICS[name].reads in rows.outputs]
-    names += ["loss_quantile"] * (Output.DECISIONS not in rows.outputs)
+    names = [*_DEFAULTS, *["loss_quantile"] * (Output.DECISIONS not in rows.outputs)]
+    names = [name for name in names if not METRICS[name].missing_from(rows.outputs)]
     names += [name for argument, name in _ADDED_BY.items() if argument in arguments]
     return _checked(names, rows)
 
@@ -122,12 +131,14 @@ def _checked(metrics: Any, rows: Observed) -> list[Any]:
             f"metrics={metrics!r} is not valid. Use some of {sorted(METRICS)}, or "
             "functions of (estimator, X, y)."
         )
-    for name in wanted:
-        if (
-            isinstance(name, str)
-            and (needed := METRICS[name].reads) not in rows.outputs
-        ):
-            raise ValueError(f"The metric {name!r} needs {needed.value}.")
+    for item in wanted:
+        kind = OwnFunction if callable(item) else METRICS[item]
+        if needed := kind.missing_from(rows.outputs):
+            name = getattr(item, "__name__", item)
+            why = (
+                "" if rows.is_own_rule else " With predict=, only decisions are known."
+            )
+            raise ValueError(f"The metric {name!r} needs {needed.value}.{why}")
     return [item for at, item in enumerate(wanted) if item not in wanted[:at]]
 
 

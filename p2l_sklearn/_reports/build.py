@@ -15,6 +15,7 @@ from p2l_sklearn._reports.context import context_of
 from p2l_sklearn._reports.counting import Tally, tally_of
 from p2l_sklearn._reports.metrics.base import Metric
 from p2l_sklearn._reports.observed import Observed
+from p2l_sklearn._reports.other_rules import ObservedFunction
 from p2l_sklearn._reports.plan import Plan, plan_claim
 from p2l_sklearn._reports.report import Report
 from p2l_sklearn._validation.settings import check_settings
@@ -25,7 +26,7 @@ _Wanted = str | Callable[[Any, Any, Any], Any]
 def certified_report(
     model: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     metrics: _Wanted | Iterable[_Wanted] | None = None,
     labels: Iterable[Any] | None = None,
@@ -38,6 +39,7 @@ def certified_report(
     costs: Mapping[tuple[Any, Any], float] | None = None,
     bins: int | Sequence[float] | None = None,
     baseline: Any = None,
+    predict: Callable[[Any], Any] | None = None,
 ) -> Report:
     """Certify recall, precision, AUC, costs and more, from the fit's own rows.
 
@@ -52,7 +54,8 @@ def certified_report(
         Anything that :func:`get_certificate` takes. It remembers any ``groups`` and
         ``seen`` that its fit had.
     X, y : array-like
-        The rows that it was fitted on, in the same order. Others are refused.
+        The rows that it was fitted on, in the same order. Others are refused. An
+        outlier detector needs no y.
     metrics : str, callable or list of them, default=None
         Among ``"risk"``, ``"recall"``, ``"precision"``, ``"balanced_accuracy"``,
         ``"abstention"``, ``"selective_risk"``, ``"f1"``, ``"roc_auc"``, ``"brier"``,
@@ -68,7 +71,8 @@ def certified_report(
     labels : list, default=None
         The classes to report. By default, those of the pretraining rows, or else of
         ``initial_estimator``. A balanced accuracy is over these, and is in the default
-        only if they leave none out.
+        only if they leave none out. With several labels, the positions of y's
+        columns, and by default all.
     by : array-like or DataFrame, default=None
         Each row's subgroup: **a fixed function of the row, never of the model**.
         Each metric is then also given for each subgroup. Several columns, as a frame,
@@ -94,6 +98,12 @@ def certified_report(
         number of equal bins.
     baseline : estimator, default=None
         For ``"win_rate"``: a fitted model that **never saw the certifying rows**.
+    predict : callable, default=None
+        A function of X whose decisions are certified in place of the model's: an ONNX
+        session, a quantised net, a rule on top. It returns what ``predict`` does, or
+        for a regressor ``(lower, upper)``. It must be made **from the model and the
+        pretraining rows alone**, and decide each row by itself. No certifying row may
+        have shaped it, not even those in ``compression_set_``.
 
     Returns
     -------
@@ -120,17 +130,18 @@ def certified_report(
         "baseline": baseline,
     }
     arguments = {name: value for name, value in given.items() if value is not None}
-    rows = Observed(model, X, y)
+    rows = (
+        Observed(model, X, y)
+        if predict is None
+        else ObservedFunction(model, X, y, predict)
+    )
     delta = rows.certificate.delta if delta is None else delta
     check_settings({"delta": delta})
-    claims = certify_claims(
-        rows,
-        choose_metrics(metrics, arguments, rows),
-        choose_subgroups(by, subgroups, rows),
-        checked_prevalence(prevalence, rows),
-        float(delta),
-    )
-    return Report(claims, float(delta), rows.certificate, context_of(rows))
+    chosen = choose_metrics(metrics, arguments, rows)
+    members, left_out = choose_subgroups(by, subgroups, rows)
+    shares = checked_prevalence(prevalence, rows)
+    claims = certify_claims(rows, chosen, members, shares, float(delta))
+    return Report(claims, float(delta), rows.certificate, context_of(rows, left_out))
 
 
 def certify_claims(

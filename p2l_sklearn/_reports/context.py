@@ -15,13 +15,15 @@ from p2l_sklearn._reports.names import plain, quoted, shown
 if TYPE_CHECKING:
     from p2l_sklearn._reports.observed import Observed
 
+_Table = tuple[tuple[str | int, ...], ...]
+
 _MOST_CLASSES_CROSSED = 12  # A wider confusion table does not fit on a page.
 
 
 @stored
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """Plain data, for the document that is filed. No bound depends on it."""
+    """Plain data, for the filed document and a monitor. No bound depends on it."""
 
     name: str  # The model, in a line.
     model: str  # The model in full, as scikit-learn prints it.
@@ -33,10 +35,15 @@ class Context:
     n_certifying: int  # One for each certifying group, with groups.
     n_influential: int  # The picks that influenced the decisions.
     # A header, then for each true class: its other rows by prediction, and its picks.
-    confusion: tuple[tuple[str | int, ...], ...] = ()
+    confusion: _Table
+    task: str  # A key of ANSWER_TYPES.
+    half_width: float | None  # Within which a regressor's prediction is right.
+    other_subgroups: tuple[Any, ...]  # The values of ``by`` that have no claim.
+    is_own_rule: bool  # Whether the decisions are those of the fit's certificate.
+    cut_off: tuple[Any, str, float] | None  # Its label, score and threshold, if moved.
 
 
-def context_of(rows: "Observed") -> Context:
+def context_of(rows: "Observed", other_subgroups: tuple[Any, ...] = ()) -> Context:
     """Describe a fit and its certifying rows."""
     classifies = Output.DECISIONS in rows.outputs
     output = Output.DECISIONS if classifies else Output.FAILURES
@@ -54,6 +61,11 @@ def context_of(rows: "Observed") -> Context:
         n_certifying=len(rows.y),
         n_influential=int(picks.sum()),
         confusion=_confusion(rows, picks) if classifies else (),
+        task=type(rows.answer_type.task).__name__,
+        half_width=rows.answer_type.half_width,
+        other_subgroups=other_subgroups,
+        is_own_rule=rows.is_own_rule,
+        cut_off=rows.cut_off,
     )
 
 
@@ -77,11 +89,14 @@ def _less_indented(text: str) -> str:
     return "\n".join(lines)
 
 
-def _confusion(rows: "Observed", picks: Mask) -> tuple[tuple[str | int, ...], ...]:
+def _confusion(rows: "Observed", picks: Mask) -> _Table:
+    if Output.ONE_CLASS not in rows.outputs:
+        return _confusion_by_label(rows, picks)
     classes, answers = rows.classes, rows.predictions
     if len(classes) <= _MOST_CLASSES_CROSSED:
         columns = {
-            f"Predicted {quoted(plain(c))}": answers.are(c) & ~picks for c in classes
+            f"Predicted {quoted(c)}": rows.predicts(c) & ~picks
+            for c in map(plain, classes)
         }
     else:
         is_wrong = answers.is_given & ~rows.is_right
@@ -96,3 +111,14 @@ def _confusion(rows: "Observed", picks: Mask) -> tuple[tuple[str | int, ...], ..
     )
     names = (shown(plain(label)) for label in classes)
     return ("True class", *columns), *zip(names, *counts, strict=True)
+
+
+def _confusion_by_label(rows: "Observed", picks: Mask) -> _Table:
+    def line(label: int) -> tuple[str | int, ...]:
+        has, says = rows.is_class(label), rows.predicts(label)
+        cells = (has & says, has & ~says, ~has & says, ~has & ~says)
+        counts = (int((cell & ~picks).sum()) for cell in cells)
+        return str(label), *counts, int(picks.sum())
+
+    header = ("Label", "Hits", "Misses", "False alarms", "Rightly absent", "Picks")
+    return header, *map(line, rows.classes.tolist())

@@ -35,9 +35,7 @@ def blocks(report: "Report") -> list[Block]:
         _rows(context, fit),
         *_confusion(context),
         *_model(context),
-        Heading("The fit's own certificate"),
-        Paragraph("It has a confidence of its own, apart from that of the claims."),
-        Paragraph(str(fit)),
+        *_certificate(context, fit),
         Heading("What the claims rest on"),
         Paragraph("No software can check these. The author of the report owes them."),
         Bullets(_owed(report)),
@@ -94,6 +92,16 @@ def _model(context: Context | None) -> list[Block]:
     ]
 
 
+def _certificate(context: Context | None, fit: Certificate) -> list[Block]:
+    if context and not context.is_own_rule:  # Then it is about other decisions.
+        return []
+    return [
+        Heading("The fit's own certificate"),
+        Paragraph("It has a confidence of its own, apart from that of the claims."),
+        Paragraph(str(fit)),
+    ]
+
+
 def _owed(report: "Report") -> list[str]:
     claims = report.claims
     owed = [
@@ -112,6 +120,11 @@ def _owed(report: "Report") -> list[str]:
     if any(claim.prevalence for claim in claims):
         owed.append(
             "Each class looks the same at the given prevalence as it does here."
+        )
+    if (context := report.context) and not (context.is_own_rule or context.cut_off):
+        owed.append(
+            "No certifying row shaped the function that makes the decisions, not even "
+            "a pick, and it decides each row from that row alone."
         )
     owed += [duty for claim in claims for duty in metric_of(claim).owed]
     return list(dict.fromkeys(owed))

@@ -1,6 +1,6 @@
 """Labelled rows, and what a model says on them. Metrics read nothing else."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from p2l_sklearn._data.batches import map_rows, reassemble, skip_failing_rows
 from p2l_sklearn._data.rows import chunks, take
 from p2l_sklearn._engine.ranking import Floats, Mask, Positions
-from p2l_sklearn._errors import SetupError
 from p2l_sklearn._losses.base import one_for_each_row
-from p2l_sklearn._models.outputs import columns_of, read_outputs
+from p2l_sklearn._reports.answers import AnswerType
 from p2l_sklearn._reports.events import Classes
 from p2l_sklearn._reports.names import plain
 
@@ -23,25 +22,26 @@ _TRIED_ALONE = 8
 class Output(Enum):
     """What a metric reads from a model. The value says what that needs."""
 
-    FAILURES = "a P2L estimator"
-    LOSSES = "a loss"
+    FAILURES = "a model"
+    LOSSES = "a P2L estimator's own loss"
     DECISIONS = "a classifier"
+    ONE_CLASS = "a classifier with one class for each row"
     SCORES = "a classifier with predict_proba or decision_function"
     PROBABILITIES = "a classifier with predict_proba"
-    SETS = "predict_set, and so a target_risk alone"
-    ANYTHING = "a model"
+    SETS = "predict_set, and so a target_risk alone, with one class for each row"
+    ANYTHING = "the model itself"
+
+    @classmethod
+    def those(cls, **are_included: bool) -> frozenset["Output"]:
+        """Return the outputs whose names are given as true."""
+        return frozenset(cls[name] for name, is_in in are_included.items() if is_in)
 
 
 class Answers(NamedTuple):
-    """A class for each row, except where the model raised or named no single one."""
+    """An answer for each row, except where the model raised or gave no single one."""
 
-    labels: NDArray[Any]
+    values: NDArray[Any]
     is_given: Mask
-
-    def are(self, labels: Any) -> Mask:
-        """Tell where the answer is this class, or each row's own entry of these."""
-        is_same: Mask = self.is_given & (self.labels == labels)
-        return is_same
 
 
 class Evaluation:
@@ -52,23 +52,41 @@ class Evaluation:
     """
 
     def __init__(
-        self, model: Any, X: Any, y: NDArray[Any], rows: Positions | None = None
+        self,
+        model: Any,
+        X: Any,
+        y: NDArray[Any],
+        answer_type: AnswerType,
+        rows: Positions | None = None,
     ) -> None:
         self.model, self._X, self.all_y = model, X, y  # As the user's code takes them.
-        self._predictor = model
+        self._predictor, self.answer_type = model, answer_type
         self.rows = np.arange(len(y)) if rows is None else rows
         self.y = y[self.rows]
         self._is_class: dict[Any, Mask] = {}
 
+    @cached_property
+    def outputs(self) -> frozenset[Output]:
+        """What this model can be asked for."""
+        has_labels = self.answer_type.has_labels
+        has_columns = has_labels and hasattr(self._predictor, "classes_")
+        return Output.those(
+            FAILURES=True,
+            ANYTHING=True,
+            DECISIONS=has_labels,
+            ONE_CLASS=self.answer_type.has_one_class,
+            PROBABILITIES=has_columns and self._has("predict_proba"),
+        )
+
     @property
     def classes(self) -> NDArray[Any]:
-        """The classes of the model's output columns."""
-        return np.asarray(getattr(self.model, "classes_", ()))
+        """The labels of the model's output columns."""
+        return self.answer_type.classes(getattr(self.model, "classes_", ()), self.y)
 
     def is_class(self, label: Any) -> Mask:
-        """Mark the rows whose true class this is."""
+        """Mark the rows that truly have this label."""
         if label not in self._is_class:
-            self._is_class[label] = self.y == self._as_in_y.get(label, label)
+            self._is_class[label] = self._have(self.y, label)
         return self._is_class[label]
 
     def are_in(self, classes: Classes, places: Positions) -> Mask:
@@ -83,22 +101,30 @@ class Evaluation:
     @cached_property
     def predictions(self) -> Answers:
         """What ``predict`` gives."""
+        X = self._inputs
         return self._answers(
-            lambda rows: np.ravel(self._predictor.predict(take(self._inputs, rows)))
+            "predict", self._predictor.predict, X, chunks(X, self.rows)
         )
 
     def predicts(self, label: Any) -> Mask:
-        """Tell where ``predict`` gives this class."""
-        return self.predictions.are(self._as_in_y.get(label, label))
+        """Tell where ``predict`` gives this label."""
+        values, is_given = self.predictions
+        return is_given & self._have(values, label)
 
     @cached_property
     def is_right(self) -> Mask:
-        """Where ``predict`` gives the true class."""
-        return self.predictions.are(self.y)
+        """Where ``predict`` is right."""
+        return self.are_right(self.predictions)
+
+    def are_right(self, answers: Answers) -> Mask:
+        """Tell where these answers are given, and right."""
+        if not answers.is_given.any():
+            return answers.is_given
+        return answers.is_given & self.answer_type.are_right(answers.values, self.y)
 
     @cached_property
     def fails(self) -> Mask:
-        """Where a row fails. With no certificate to say more, it is misclassified."""
+        """Where a row fails. With no fit to say more, its answer is not right."""
         return ~self.is_right
 
     @cached_property
@@ -121,7 +147,8 @@ class Evaluation:
     @cached_property
     def probabilities(self) -> Floats:
         """A column for each of ``classes``, with NaN where the model raised."""
-        return self._by_class(self._predictor.predict_proba)
+        read, predictor = self.answer_type.probabilities, self._predictor
+        return self._by_class(lambda X: read(predictor.predict_proba(X)))
 
     def probability(self, label: Any) -> Floats:
         """Return a class's probability, which is 0 if the model does not know it."""
@@ -134,19 +161,13 @@ class Evaluation:
         return self._column(self._decision_scores, label)
 
     def predictions_of(self, name: str, predict: Callable[[Any], Any]) -> Answers:
-        """Return the classes that a function of the user's gives."""
-
-        def labels(rows: Positions) -> NDArray[Any]:
-            found = np.asarray(predict(take(self._X, rows)))
-            if found.size != len(rows):
-                raise SetupError(
-                    f"{name} returned shape {found.shape} for {len(rows)} rows. "
-                    "It must return one class for each row."
-                )
-            return found.ravel()
-
-        alone, answers = self._try_alone(name, labels), self._answers(labels)
-        _check_same(name, [answers.labels[at] == alone[at] for at in alone])
+        """Return the answers that a function of the user's gives."""
+        X, kind = self._X, self.answer_type
+        alone = self._try_alone(name, partial(self._read, name, predict, X))
+        answers = self._answers(name, predict, X, chunks(X, self.rows))
+        kind.check_values(answers.values[answers.is_given], self.classes, name)
+        lone_values = np.array(list(alone.values()))
+        self._check_same(name, kind.are_same(answers.values[list(alone)], lone_values))
         return answers
 
     def values_of(self, name: str, function: Callable[[Any, Any, Any], Any]) -> Floats:
@@ -161,7 +182,7 @@ class Evaluation:
         # A single-precision model's last digits depend on its batch.
         noise = 0.01 * np.abs(found[np.isfinite(found)]).sum() / len(found)
         is_close = partial(np.isclose, rtol=0.01, atol=noise, equal_nan=True)
-        _check_same(name, [is_close(found[at], alone[at]) for at in alone])
+        self._check_same(name, [is_close(found[at], alone[at]) for at in alone])
         return found
 
     @cached_property
@@ -180,19 +201,13 @@ class Evaluation:
     def _as_in_y(self) -> dict[Any, Any]:
         return {plain(label): label for label in self.classes}
 
+    def _have(self, values: NDArray[Any], label: Any) -> Mask:
+        return self.answer_type.have(values, self._as_in_y.get(label, label))
+
     @cached_property
     def _decision_scores(self) -> Floats:
-        def scores(X: Any) -> Floats:
-            labels, known, found = read_outputs(
-                *self._trained(X), ("decision_function",)
-            )
-            table = np.zeros((len(labels), len(self.classes)))
-            if known is not None and found is not None:
-                found = np.column_stack([-found, found]) if found.ndim == 1 else found
-                table[:, columns_of(known, self.classes)] = found
-            return table
-
-        return self._by_class(scores)
+        read = self.answer_type.scores
+        return self._by_class(lambda X: read(*self._trained(X), self.classes))
 
     def _column(self, table: Floats, label: Any) -> Floats:
         columns: dict[Any, Floats] = dict(zip(self._as_in_y, table.T, strict=True))
@@ -206,11 +221,22 @@ class Evaluation:
         X = self._inputs
         return map_rows(lambda rows: method(take(X, rows)), X, self.rows, fill)
 
-    def _answers(self, labels: Callable[[Positions], NDArray[Any]]) -> Answers:
-        parts = list(skip_failing_rows(labels, chunks(self._X, self.rows)))
-        kind = np.result_type(
-            *{found.dtype for _, found in parts} or {np.dtype(object)}
-        )
+    def _read(
+        self, name: str, predict: Callable[[Any], Any], X: Any, rows: Positions
+    ) -> NDArray[Any]:
+        return self.answer_type.read(predict(take(X, rows)), self.all_y[rows], name)
+
+    def _answers(
+        self,
+        name: str,
+        predict: Callable[[Any], Any],
+        X: Any,
+        batches: Iterable[Positions],
+    ) -> Answers:
+        parts = list(skip_failing_rows(partial(self._read, name, predict, X), batches))
+        if not parts:
+            return Answers(self.y, np.zeros(len(self.y), dtype=bool))
+        kind = np.result_type(*{found.dtype for _, found in parts})
         marks = [(rows, np.ones(len(rows), dtype=bool)) for rows, _ in parts]
         found = reassemble(parts, self.rows, np.zeros((), kind))
         return Answers(found, reassemble(marks, self.rows, False))
@@ -227,11 +253,11 @@ class Evaluation:
             raise errors[0]
         return {int(self.rows.searchsorted(row[0])): found[0] for row, found in parts}
 
-
-def _check_same(name: str, agrees: list[Any]) -> None:
-    if not all(agrees):
-        raise ValueError(
-            f"No claim holds: {name} gives a row another result alone than in a "
-            "batch. Compute each row's result from that row alone, with no statistic "
-            "of the batch and no random numbers."
-        )
+    @staticmethod
+    def _check_same(name: str, agrees: Iterable[Any]) -> None:
+        if not all(agrees):
+            raise ValueError(
+                f"No claim holds: {name} gives a row another result in another batch. "
+                "Compute each row's result from that row alone, with no random numbers "
+                "and no statistic of the batch, such as a range to quantise on."
+            )

@@ -52,9 +52,14 @@ def notes(report: "Report") -> list[str]:
 
 def number(claim: CertifiedClaim) -> str:
     """Write a claim's bound."""
-    if claim.side == "lower":
-        return rounded_up(-claim.bound).removeprefix("-")
-    return rounded_up(claim.bound) if math.isfinite(claim.bound) else "∞"
+    return rounded_against(claim.bound, claim.side)
+
+
+def rounded_against(bound: float, side: str) -> str:
+    """Write a lower bound rounded down, or an upper one rounded up."""
+    if side == "lower":
+        return rounded_up(-bound).removeprefix("-")
+    return rounded_up(bound) if math.isfinite(bound) else "∞"
 
 
 def figure(claim: CertifiedClaim) -> str:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import is_classifier
 
 from p2l_sklearn._data.rows import indexable
 from p2l_sklearn._engine.ranking import Floats, Mask, Positions, RowLosses, round_up
@@ -14,7 +13,9 @@ from p2l_sklearn._fitted.unwrap import get_certificate, unwrap
 from p2l_sklearn._fitted.verify import fitted_rows, verified_losses
 from p2l_sklearn._losses.cut_off import CutOffClassifier
 from p2l_sklearn._models.pipelines import final_estimator
+from p2l_sklearn._reports.answers import answer_type_of
 from p2l_sklearn._reports.evaluation import Evaluation, Output
+from p2l_sklearn._reports.events import Event
 from p2l_sklearn._reports.influence import Influence
 from p2l_sklearn._reports.metrics.risk import Risk
 from p2l_sklearn._reports.names import plain, quoted
@@ -26,15 +27,32 @@ class FitEvaluation(Evaluation):
     def __init__(
         self, model: Any, X: Any, y: NDArray[Any], rows: Positions | None = None
     ) -> None:
-        super().__init__(model, X, y, rows)
         self._found = unwrap(model)
         self._fit = self._found.fit
+        super().__init__(model, X, y, answer_type_of(self._fit), rows)
         self._predictor = self._fit.predictor
+
+    @cached_property
+    def outputs(self) -> frozenset[Output]:
+        """What this model can be asked for."""
+        kind = self.answer_type
+        probabilities = kind.has_labels and self._has("predict_proba")
+        scores = kind.has_labels and self._has("decision_function")
+        return Output.those(
+            FAILURES=True,
+            LOSSES=True,
+            ANYTHING=True,
+            DECISIONS=kind.has_labels,
+            ONE_CLASS=kind.has_one_class,
+            PROBABILITIES=probabilities,
+            SCORES=probabilities or scores,
+            SETS=kind.has_one_class and self._fit.certificate.region == "set",
+        )
 
     @property
     def classes(self) -> NDArray[Any]:
-        """The classes of the output columns. A regressor has none."""
-        return self._fit.predictor.classes
+        """The labels of the output columns. A regressor has none."""
+        return self.answer_type.classes(self._fit.predictor.classes, self.y)
 
     @cached_property
     def losses(self) -> Floats:
@@ -70,6 +88,9 @@ class FitEvaluation(Evaluation):
 class Observed(FitEvaluation):
     """A P2L model on its own certifying rows: one for each certifying unit."""
 
+    is_own_rule = True  # Whether the decisions are those of the fit's certificate.
+    cut_off: tuple[Any, str, float] | None = None  # If one was chosen after the fit.
+
     def __init__(self, model: Any, X: Any, y: Any) -> None:
         """Refuse other rows than the fit's, or a model that has changed since."""
         self.certificate, found, X = get_certificate(model), unwrap(model), indexable(X)
@@ -79,39 +100,17 @@ class Observed(FitEvaluation):
         self.pretraining_rows = self._fit.pretraining
 
     @cached_property
-    def outputs(self) -> frozenset[Output]:
-        """What this model can be asked for."""
-        classifies = is_classifier(self._found.estimator)
-        probabilities = classifies and self._has("predict_proba")
-        scores = classifies and self._has("decision_function")
-        return _those(
-            FAILURES=True,
-            LOSSES=True,
-            ANYTHING=True,
-            DECISIONS=classifies,
-            PROBABILITIES=probabilities,
-            SCORES=probabilities or scores,
-            SETS=self.certificate.region == "set",
-        )
-
-    @cached_property
     def influence(self) -> Influence:
         """Which rows influenced which outputs."""
-        fit, certificate = self._fit, self.certificate
+        fit = self._fit
         goal, schedule = fit.choices.goal, fit.choices.schedule
-        picks, target = np.isin(self.rows, fit.picks), self._target_class
+        picks = np.isin(self.rows, fit.picks)
         return Influence(
-            certificate=certificate,
-            target_class=target,
+            certificate=self.certificate,
+            target_class=self._target_class,
             could_refit=not (goal.stop_reason(0) or schedule.stop_reason(0, 0)),
-            uses_threshold=_those(
-                FAILURES=fit.predictor.loss.finds_threshold,
-                DECISIONS=target is not None,
-                SETS=True,
-                # A function of the user's can read a set, an interval or a cut-off.
-                ANYTHING=certificate.target_risk is not None,
-            ),
-            own_failure=Risk(label=target).event,
+            uses_threshold=self._uses_threshold,
+            own_failure=self._own_failure,
             picks=picks,
             refitted_picks=picks & ~np.isin(self.rows, fit.history[-1].picks),
         )
@@ -119,11 +118,14 @@ class Observed(FitEvaluation):
     @property
     def known_classes(self) -> tuple[Any, ...]:
         """The pretraining rows' classes, or with no such rows an initial model's."""
-        y = self.all_y[self.pretraining_rows]
-        if len(y):
-            return tuple(plain(label) for label in self.classes if (y == label).any())
+        known = self.answer_type.known(self.classes, self.all_y[self.pretraining_rows])
         initial = self._found.estimator.initial_estimator
-        return tuple(map(plain, getattr(initial, "classes_", ())))
+        return known or tuple(map(plain, getattr(initial, "classes_", ())))
+
+    @property
+    def failure(self) -> str:
+        """What a failing row does."""
+        return self.certificate.failure
 
     @property
     def model_name(self) -> str:
@@ -158,7 +160,7 @@ class Observed(FitEvaluation):
                 f"{self.loss_name} is at most the cut-off {model.cut_off:.4g}, and "
                 "otherwise the best other class."
             )
-        fails = f"A row fails if it {self.certificate.failure}."
+        fails = f"A row fails if it {self.failure}."
         if Output.DECISIONS not in self.outputs:
             return fails
         unmoved = "It predicts as its base does, with no cut-off of its own."
@@ -189,6 +191,16 @@ class Observed(FitEvaluation):
     def _target_class(self) -> Any:
         return plain(getattr(self._fit.predictor.loss, "label", None))
 
+    @property
+    def _uses_threshold(self) -> frozenset[Output]:
+        return Output.those(
+            FAILURES=self._fit.predictor.loss.finds_threshold,
+            DECISIONS=self._target_class is not None,
+            SETS=True,
+            # A function of the user's can read a set, an interval or a cut-off.
+            ANYTHING=self.certificate.target_risk is not None,
+        )
 
-def _those(**outputs: bool) -> frozenset[Output]:
-    return frozenset(Output[name] for name, holds in outputs.items() if holds)
+    @property
+    def _own_failure(self) -> Event | None:
+        return Risk(label=self._target_class).event

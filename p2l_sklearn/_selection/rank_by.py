@@ -19,6 +19,7 @@ def check_rank_by(rank_by: Any) -> None:
         return
     parameters = inspect.signature(certified_report).parameters.values()
     known = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    known.remove("predict")  # One function can't stand for every candidate.
     if not isinstance(rank_by, Mapping) or rank_by.keys() - set(known):
         raise ValueError(
             f"rank_by={rank_by!r} is not valid. Use None, or a dict of arguments of "

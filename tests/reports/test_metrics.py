@@ -191,7 +191,9 @@ def test_a_stored_claim_gives_its_row_parts_on_any_rows(view):
     model = fitted(pick_budget=0)
     report = through_json(certified_report(model, X, y, **EVERYTHING))
     rows = model.certifying_set_
-    again = view(model if view is FitEvaluation else model.estimator_, X[rows], y[rows])
+    again = FitEvaluation(model, X[rows], y[rows])
+    if view is Evaluation:
+        again = Evaluation(model.estimator_, X[rows], y[rows], again.answer_type)
     given = {"win_rate": {"baseline": BASELINE}, "doubt": {"function": doubt}}
     skipped = {"roc_auc", "balanced_accuracy", *["mean_loss"] * (view is Evaluation)}
     for claim in (c for c in report.claims if c.metric not in skipped):

@@ -17,6 +17,7 @@ class BalancedAccuracy(RowMetric):
     name = "balanced_accuracy"
     form = Form.EVENT
     reads = Output.DECISIONS
+    needs_one_class = True
     side = "lower"
     arguments = ("labels",)
 

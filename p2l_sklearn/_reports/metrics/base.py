@@ -69,6 +69,7 @@ class Request(NamedTuple):
     classes: tuple[Any, ...]  # Those of the pretraining rows, and any that are named.
     target_class: Any
     failure: str
+    has_one_class: bool  # Whether the classes exclude one another.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +79,7 @@ class Metric(ABC):
     name: ClassVar[str]
     form: ClassVar[Form]
     reads: ClassVar[Output]
+    needs_one_class: ClassVar[bool] = False  # And so is not for several labels.
     side: ClassVar[str] = "upper"
     arguments: ClassVar[tuple[str, ...]] = ()  # Of certified_report, that it uses.
     axis: ClassVar[str] = "rate"  # Metrics with the same one are plotted together.
@@ -94,6 +96,12 @@ class Metric(ABC):
         """Check the arguments, and return one metric for each claim."""
         labels = request.labels if "labels" in cls.arguments else [None]
         return [cls(label=label) for label in labels]
+
+    @classmethod
+    def missing_from(cls, outputs: frozenset[Output]) -> Output | None:
+        """Return what the metric needs, and a model with these outputs lacks."""
+        needed = [cls.reads, *[Output.ONE_CLASS] * cls.needs_one_class]
+        return next((output for output in needed if output not in outputs), None)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -11,7 +11,10 @@ from p2l_sklearn._reports.names import plain
 
 @dataclass(frozen=True, kw_only=True)
 class Brier(RowMetric):
-    """Half the sum of squares over the classes, which is the usual score for two."""
+    """Half the sum of squares over the classes, which is the usual score for two.
+
+    With several labels, it is the mean of each label's score.
+    """
 
     name = "brier"
     form = Form.MEAN
@@ -26,6 +29,8 @@ class Brier(RowMetric):
     def parts(self, rows: Evaluation) -> Parts:
         """The score is the bad part. A class unknown to the model adds its own 1."""
         table = rows.probabilities
+        if not rows.answer_type.has_one_class:
+            return cut_to(((table - rows.y) ** 2).mean(axis=1), 1.0)
         squares = np.einsum("ij,ij->i", table, table) + 1
         for label, column in zip(map(plain, rows.classes), table.T, strict=True):
             squares -= 2 * column * rows.is_class(label)

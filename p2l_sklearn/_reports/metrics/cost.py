@@ -27,6 +27,7 @@ class Cost(RowMetric):
 
     name = "cost"
     reads = Output.DECISIONS
+    needs_one_class = True
     arguments = ("costs", "prevalence")
     axis = "cost"
 

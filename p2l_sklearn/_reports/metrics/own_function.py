@@ -40,9 +40,7 @@ class OwnFunction(RowMetric):
     @classmethod
     def of(cls, function: Callable[[Any, Any, Any], Any], request: Request) -> Self:
         """Name the metric after the function."""
-        named = getattr(function, "func", function)  # A partial has no name of its own.
-        name = getattr(function, "__name__", getattr(named, "__name__", None))
-        name = name or type(function).__name__
+        name = function_name(function)
         if name in METRICS:
             raise ValueError(
                 f"metrics has a function named {name!r}, as a built-in metric is. "
@@ -81,3 +79,10 @@ class OwnFunction(RowMetric):
         if self.function is None:
             raise ValueError(f"A report can't store {self.name}. Pass it again.")
         return cut_to(rows.values_of(self.name, self.function), self.max_loss)
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    """Return the name by which a report knows a function."""
+    named = getattr(function, "func", function)  # A partial has no name of its own.
+    name = getattr(function, "__name__", getattr(named, "__name__", None))
+    return name or type(function).__name__

@@ -31,5 +31,5 @@ class Recall(RowMetric):
 
     def parts(self, rows: Evaluation) -> Parts:
         """A miss is bad, and a hit good."""
-        is_class = rows.is_class(self.label)
-        return Parts.of(is_class & ~rows.is_right, is_class & rows.is_right, is_class)
+        is_class, says = rows.is_class(self.label), rows.predicts(self.label)
+        return Parts.of(is_class & ~says, is_class & says, is_class)

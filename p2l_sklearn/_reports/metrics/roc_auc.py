@@ -29,7 +29,7 @@ class RocAuc(Metric):
     def requested(cls, request: Request) -> list[Self]:
         """One claim for each class."""
         classes = request.classes
-        if len(classes) == 2:
+        if len(classes) == 2 and request.has_one_class:
             pair = (classes[0], classes[1])
             return [cls(label=label, pair=pair) for label in request.labels]
         if "prevalence" in request.arguments:

@@ -22,5 +22,5 @@ class SelectiveRisk(RowMetric):
 
     def parts(self, rows: Evaluation) -> Parts:
         """A wrong answer is bad, and a right one good."""
-        is_right = rows.single_classes.are(rows.y)
+        is_right = rows.are_right(rows.single_classes)
         return Parts.of(rows.single_classes.is_given & ~is_right, is_right)

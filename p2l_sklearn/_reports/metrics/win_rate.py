@@ -11,7 +11,6 @@ from p2l_sklearn._reports.metrics.base import (
     Request,
     RowMetric,
 )
-from p2l_sklearn._reports.names import a_few
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,17 +51,6 @@ class WinRate(RowMetric):
         if self.baseline is None:
             raise ValueError("A report can't store its baseline. Pass it again.")
         answers = rows.predictions_of("baseline", self.baseline.predict)
-        _check_labels(answers.labels[answers.is_given][:1000].tolist(), rows)
         # Where the baseline raises, it gets the benefit of the doubt.
-        theirs, ours = answers.are(rows.y) | ~answers.is_given, rows.is_right
+        theirs, ours = rows.are_right(answers) | ~answers.is_given, rows.is_right
         return Parts.of(theirs & ~ours, ours & ~theirs, theirs)
-
-
-def _check_labels(predicted: list[Any], rows: Evaluation) -> None:
-    """Refuse a baseline that would lose every row only by naming classes otherwise."""
-    classes = rows.classes.tolist()
-    if predicted and classes and set(predicted).isdisjoint(classes):
-        raise ValueError(
-            f"baseline predicts {a_few(predicted)}, but the classes are "
-            f"{a_few(classes)}. Fit it on labels that are written as in y."
-        )
