@@ -7,14 +7,17 @@ from p2l_sklearn._errors import CertificateWarning
 from p2l_sklearn._estimators.classifier import P2LClassifier
 from p2l_sklearn._estimators.outlier_detector import P2LOutlierDetector
 from p2l_sklearn._estimators.regressor import P2LRegressor
+from p2l_sklearn._export.moved_cut_off import certified_cut_off
 from p2l_sklearn._export.onnx_model import to_onnx
 from p2l_sklearn._export.sklearn_model import to_sklearn
 from p2l_sklearn._fitted.cut_off import CutOff
 from p2l_sklearn._fitted.result import P2LResult
 from p2l_sklearn._fitted.unwrap import get_certificate, risk_bound_scorer
 from p2l_sklearn._method import pick_to_learn
+from p2l_sklearn._monitor.monitor import Monitor
 from p2l_sklearn._plots.bound import BoundDisplay
 from p2l_sklearn._plots.history import HistoryDisplay
+from p2l_sklearn._plots.monitor import MonitorDisplay
 from p2l_sklearn._plots.picks import PicksDisplay
 from p2l_sklearn._plots.report import ReportDisplay
 from p2l_sklearn._record.bounds import (
@@ -40,6 +43,8 @@ __all__ = [
     "CutOff",
     "Evidence",
     "HistoryDisplay",
+    "Monitor",
+    "MonitorDisplay",
     "P2LClassifier",
     "P2LOutlierDetector",
     "P2LRegressor",
@@ -50,6 +55,7 @@ __all__ = [
     "Report",
     "ReportDisplay",
     "Round",
+    "certified_cut_off",
     "certified_report",
     "change_of_compression_bounds",
     "get_certificate",

@@ -14,6 +14,7 @@ from p2l_sklearn._export.decisions import add_decision
 from p2l_sklearn._export.intervals import add_regression
 from p2l_sklearn._fitted.unwrap import get_certificate, unwrap
 from p2l_sklearn._reports.report import Report
+from p2l_sklearn._reports.subject import check_same_cut_off, check_same_fit
 
 if TYPE_CHECKING:
     from p2l_sklearn._export.graph import Graph
@@ -64,13 +65,12 @@ def to_onnx(model: Any, X_sample: Any, *, report: Report | None = None) -> Any:
 
 def _metadata(model: Any, report: Report | None) -> dict[str, str]:
     records: dict[str, Any] = {} if report is None else {"report": report}
+    if report is not None:
+        check_same_cut_off(report, model)
     if not isinstance(model, FixedThresholdClassifier):
         records["certificate"] = certificate = get_certificate(model)
-        if report is not None and report.certificate != certificate:
-            raise ValueError(
-                "report is about another fit than the model's. Pass the report that "
-                "was made from this model."
-            )
+        if report is not None:
+            check_same_fit(report, certificate)
     elif report is None:
         raise ValueError(
             "A FixedThresholdClassifier has no certificate of its own. Pass the "

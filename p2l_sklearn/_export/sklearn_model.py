@@ -50,11 +50,15 @@ def to_sklearn(model: Any) -> Any:
     >>> type(exported).__name__, bool((exported.predict(X) == model.predict(X)).all())
     ('FixedThresholdClassifier', True)
     """
-    found = unwrap(model)
+    return plain_copy(unwrap(model))
+
+
+def plain_copy(found: Unwrapped, for_scores: bool = False) -> Any:
+    """Return an estimator with the model's ``predict``, or else with its scores."""
     (steps, estimator), contents = _copy((found.steps_ahead, found.estimator))
     for net in filter(is_net, contents):
         remove_loop_settings(net)
-    last = plain(estimator)
+    last = plain(estimator, for_scores)
     steps = [step for step in steps if not is_passthrough(step)] + _column_steps(found)
     exported = make_pipeline(*steps, last) if steps else last
     for part in filter(is_ours, _copy(exported)[1]):

@@ -1,0 +1,1 @@
+"""Checking certified bounds on new rows, as they arrive."""

@@ -1,0 +1,306 @@
+"""``Monitor`` as a user drives it."""
+
+import json
+import pickle
+from copy import deepcopy
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import make_multilabel_classification
+from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.mixture import GaussianMixture
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import SVC
+
+from p2l_sklearn import (
+    CertificateWarning,
+    Monitor,
+    MonitorDisplay,
+    P2LClassifier,
+    P2LOutlierDetector,
+    P2LRegressor,
+    P2LSearch,
+    certified_report,
+    to_sklearn,
+)
+from tests import nets
+from tests.guarantee import cases
+from tests.monitor.test_wealth import alarm_row_by_loop
+from tests.reports.support import BASELINE, BY, EVERYTHING, SHARES, X, doubt, fitted, y
+from tests.support import blobs, line
+
+pytestmark = pytest.mark.filterwarnings("ignore::p2l_sklearn.CertificateWarning")
+
+MODEL = fitted(pick_budget=0)
+REPORT = certified_report(MODEL, X, y, by=BY, **EVERYTHING)
+EXTRAS = {"baseline": BASELINE, "functions": [doubt]}
+DRIFTED = np.roll(y, 1)
+
+
+def restarted(monitor, model, **extras):
+    text = json.dumps(monitor.to_dict(), allow_nan=False)
+    return Monitor.from_dict(json.loads(text), model, **extras)
+
+
+def test_the_certificate_is_watched_by_the_bet_on_its_failures():
+    labels = np.concatenate([y, DRIFTED])
+    monitor = Monitor(MODEL).update(X, y)
+    assert (monitor.alarm_, monitor.alarm_row_) == (False, None)
+    assert "No alarm in 600 rows" in str(monitor)
+    wrong = 1.0 * (np.tile(MODEL.predict(X), 2) != labels)
+    row = alarm_row_by_loop(wrong, 1 - wrong, MODEL.risk_bound_, 0.01)
+    assert monitor.update(X, DRIFTED).alarm_row_ == row
+    for _ in range(5):
+        assert monitor.update(X, y).alarm_row_ == row
+    assert f"ALARM at row {row} of 4200: the claim risk ≤" in str(monitor)
+
+
+def test_alpha_is_shared_among_the_claims_and_each_keeps_to_its_subgroup():
+    report = certified_report(MODEL, X, y, metrics="risk", by=BY)
+    labels = np.where(BY == "low", DRIFTED, y)
+    monitor = Monitor(MODEL, report=report, alpha=0.03).update(X, labels, by=BY)
+    wrong, is_low = MODEL.predict(X) != labels, BY == "low"
+    bound = report.bound("risk", subgroup="low")
+    row = alarm_row_by_loop(wrong & is_low, ~wrong & is_low, bound, 0.01)
+    rows = {watch.bound.subgroup: watch.alarm_row for watch in monitor.watches_}
+    assert (rows["low"], rows["high"]) == (row, None)
+    assert "the claim risk in 'low'" in str(monitor)
+
+
+def test_batches_and_restarts_change_nothing():
+    labels = np.concatenate([y[:300], DRIFTED[300:]])
+    whole = Monitor(MODEL, report=REPORT, **EXTRAS).update(X, labels, by=BY)
+    monitor = Monitor(MODEL, report=REPORT, **EXTRAS)
+    for rows in np.split(np.arange(600), [1, 1, 3, 150, 333]):
+        monitor.update(X[rows], labels[rows], by=pd.Series(BY[rows]))
+        monitor = restarted(monitor, deepcopy(MODEL), **EXTRAS)
+    assert 300 < monitor.alarm_row_ == whole.alarm_row_
+    assert str(pickle.loads(pickle.dumps(monitor))) == str(whole)
+
+
+def test_every_metric_runs_as_its_estimate_does():
+    rows = MODEL.certifying_set_
+    monitor = Monitor(MODEL, report=REPORT, **EXTRAS).update(
+        X[rows], y[rows], by=BY[rows]
+    )
+    assert not monitor.alarm_
+    estimates = {
+        (c.metric, c.label, c.subgroup, c.bound): c.estimate for c in REPORT.claims
+    }
+    for watch in monitor.watches_:
+        metric, value, subgroup, _ = watch.bound
+        estimate = estimates[metric.name, metric.label, subgroup, value]
+        assert watch.running[-1] == pytest.approx(estimate)
+    unwatched = {"roc_auc", "balanced_accuracy"}
+    names = {watch.bound.metric.name for watch in monitor.watches_}
+    assert names == {claim.metric for claim in REPORT.claims} - unwatched
+    assert "Not watched: roc_auc of 'c', as it is about pairs" in str(monitor)
+    assert "<b>'" not in monitor._repr_html_()
+
+
+def test_claims_at_a_prevalence_and_empty_bounds_are_not_watched():
+    report = certified_report(MODEL, X, y, metrics="precision", prevalence=SHARES)
+    with pytest.warns(CertificateWarning, match="can never raise an alarm"):
+        monitor = Monitor(MODEL, report=report)
+    assert "other shares" in monitor.unwatched_["precision of 'c' at prevalence"]
+    assert not monitor.update(X, DRIFTED).alarm_
+    with pytest.raises(ValueError, match="watches no claim"):
+        MonitorDisplay(monitor).plot()
+
+
+def test_a_missed_target_leaves_the_sets_to_watch():
+    model = fitted(target_risk=0.03)
+    monitor = Monitor(model).update(X, DRIFTED)
+    assert monitor.unwatched_ == {"risk": "its bound says nothing"}
+    columns = model.classes_.searchsorted(DRIFTED)
+    missed = ~model.predict_set(X)[np.arange(600), columns]
+    assert monitor.watches_[0].running[-1] == pytest.approx(missed.mean())
+
+
+def test_a_target_class_is_watched_on_its_own_rows():
+    model = fitted(target_class="c", target_risk=0.2)
+    report = certified_report(model, X, y, metrics="risk")
+    assert not Monitor(model).update(X, np.where(y == "c", y, "<b>")).alarm_
+    monitor = Monitor(model).update(X, DRIFTED)
+    assert monitor.alarm_
+    same = Monitor(model.predict, report=report).update(X, DRIFTED)
+    assert same.alarm_row_ == monitor.alarm_row_
+
+
+def test_regressors():
+    X, y = line(2000)
+    model = P2LRegressor(LinearRegression(), random_state=0).fit(X[:1000], y[:1000])
+    report = certified_report(model, X[:1000], y[:1000])
+    for watched, count in [
+        (model, 3),
+        (to_sklearn(model), 1),
+        (model.predict_interval, 1),
+    ]:
+        monitor = Monitor(watched, report=report).update(X[1000:], y[1000:])
+        assert (len(monitor.watches_), monitor.alarm_) == (count, False)
+        monitor.update(X[1000:], y[1000:] + 0.5)
+        assert all(watch.alarm_row for watch in monitor.watches_)
+    with pytest.raises(ValueError, match=r"in the shape \(10, 2\)"):
+        Monitor(model).update(X, np.column_stack([y, y]))
+    model.set_params(scale_estimator=DummyRegressor()).fit(X, y)
+    with pytest.raises(ValueError, match=r"a pair \(lower, upper\)"):
+        Monitor(to_sklearn(model), report=certified_report(model, X, y)).update(X, y)
+
+
+def test_a_detector_needs_no_labels():
+    model = P2LOutlierDetector(GaussianMixture(), random_state=0).fit(X)
+    report = certified_report(model, X, metrics="risk")
+    monitors = [Monitor(model), Monitor(to_sklearn(model), report=report)]
+    assert not any(monitor.update(X).alarm_ for monitor in monitors)
+    assert (
+        len({monitor.update(1.5 * X).alarm_row_ for monitor in monitors} - {None}) == 1
+    )
+
+
+def test_several_labels():
+    X, Y = make_multilabel_classification(900, 8, n_classes=3, random_state=0)
+    model = P2LClassifier(KNeighborsClassifier(), pick_budget=0, random_state=0)
+    report = certified_report(model.fit(X[:600], Y[:600]), X[:600], Y[:600])
+    X, Y = X[600:], Y[600:]
+    for watched in (model, to_sklearn(model)):
+        monitor = Monitor(watched, report=report).update(X, Y).update(X, Y ^ [0, 0, 1])
+        labels = {w.bound.metric.label for w in monitor.watches_ if w.alarm_row}
+        assert labels == {None, 2}
+        for wrong in (Y[:, :2], Y[:, 0]):
+            with pytest.raises(ValueError, match="in the shape"):
+                monitor.update(X, wrong)
+
+
+def test_a_row_that_the_model_raises_on_counts_as_wrong():
+    broken = np.where(np.arange(600)[:, None] % 2, X, np.nan)
+    monitor = Monitor(MODEL).update(broken, y)
+    wrong = 1.0 * ((MODEL.predict(X) != y) | np.isnan(broken[:, 0]))
+    assert monitor.alarm_row_ == alarm_row_by_loop(
+        wrong, 1 - wrong, MODEL.risk_bound_, 0.01
+    )
+    with pytest.warns(UserWarning, match="count as wrong"):
+        assert Monitor(MODEL).update(broken[:1], y[:1]).watches_[0].running[-1] == 1
+
+
+@pytest.mark.parametrize(
+    ("batch", "message"),
+    [
+        ({"y": y[1:]}, "X has 600 rows, and y has 599"),
+        ({"y": None}, "y is None"),
+        ({"y": [*y[1:], None]}, "missing value"),
+        ({"y": np.zeros(600)}, "Write them in the same way"),
+        ({"X": X[:2, 1:], "y": y[:2], "by": BY[:2]}, "5 features"),
+        ({"X": X * np.nan}, "for the first 10 rows"),
+        ({"X": 5}, "no rows to count"),
+        ({"by": None}, "Pass each row's subgroup"),
+        ({"by": BY[1:]}, "one value for each row"),
+        ({"by": [*BY[1:], "LOW"]}, "by holds 'LOW'"),
+    ],
+)
+def test_a_bad_batch_changes_nothing(batch, message):
+    monitor = Monitor(MODEL, report=REPORT, **EXTRAS).update(X[:50], y[:50], by=BY[:50])
+    before = monitor.to_dict()
+    with pytest.raises(ValueError, match=message):
+        monitor.update(**{"X": X, "y": y, "by": BY} | batch)
+    assert monitor.to_dict() == before
+
+
+def test_a_subgroup_that_the_report_left_out_counts_overall():
+    dates = np.where(BY == "low", "2026-01-01", "2026-02-01").astype("datetime64[ns]")
+    report = certified_report(
+        MODEL, X, y, metrics="risk", by=dates, subgroups=["2026-01-01"]
+    )
+    monitor = restarted(Monitor(MODEL, report=report), MODEL).update(X, y, by=dates)
+    assert [watch.totals[-1].sum() for watch in monitor.watches_] == [
+        600,
+        sum(BY == "low"),
+    ]
+    with pytest.raises(ValueError, match="no claim is about a subgroup"):
+        Monitor(MODEL).update(X, y, by=BY)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (MODEL, {"alpha": 5}, "alpha=5"),
+        (MODEL, {"report": REPORT.to_dict()}, "Report.from_dict"),
+        (MODEL, {"report": REPORT}, r"needs them for \['doubt', 'win_rate'\]"),
+        (MODEL, {"baseline": BASELINE}, "for a report"),
+        (BASELINE, {}, "has no certificate"),
+        ("model.onnx", {"report": REPORT}, "can't predict"),
+        (fitted(pick_budget=1), {"report": REPORT}, "another fit"),
+        (
+            MODEL,
+            {"report": certified_report(MODEL, X, y, predict=MODEL.predict)},
+            "predict=",
+        ),
+    ],
+)
+def test_bad_arguments(model, options, message):
+    with pytest.raises(ValueError, match=message):
+        Monitor(model, **options)
+
+
+def test_a_state_stays_with_its_model():
+    search = P2LSearch(MODEL, {"estimator__C": [1, 1.0001]}).fit(X, y)
+    model = deepcopy(MODEL)
+    monitor = Monitor(model).update(X, y)
+    for other in (search, deepcopy(MODEL).set_params(estimator__C=0.9).fit(X, y)):
+        with pytest.raises(ValueError, match="belongs to another model"):
+            restarted(monitor, other)
+    with pytest.raises(ValueError, match="changed after the export"):
+        Monitor.from_dict(monitor.to_dict() | {"n_rows": 3}, model)
+    with pytest.raises(ValueError, match="unknown format_version 2"):
+        Monitor.from_dict(monitor.to_dict() | {"format_version": 2}, model)
+    model.fit(X[::-1], y[::-1])
+    with pytest.raises(ValueError, match="fitted again"):
+        monitor.update(X, y)
+
+
+@pytest.mark.parametrize(
+    "base",
+    [
+        *(
+            LogisticRegression,
+            SVC,
+            KNeighborsClassifier,
+            HistGradientBoostingClassifier,
+        ),
+        *(cases.forest, cases.xgboost, cases.lightgbm, nets.classifier),
+    ],
+)
+def test_an_exports_state_survives_a_pickle_and_refuses_another_export(base):
+    X, y = blobs()
+    model, other = (
+        P2LClassifier(base(), pick_budget=0, random_state=seed).fit(X, y)
+        for seed in (0, 1)
+    )
+    export, report = to_sklearn(model), certified_report(model, X, y, metrics="risk")
+    stored = pickle.dumps(export)
+    export.predict(X)
+    monitor = Monitor(export, report=report).update(X, y)
+    assert restarted(monitor, pickle.loads(stored)).n_rows_ == 200
+    with pytest.raises(ValueError, match="belongs to another model"):
+        restarted(monitor, to_sklearn(other))
+
+
+def test_the_record_does_not_grow_with_the_rows():
+    monitor = Monitor(MODEL).update(X, y)
+    size = len(json.dumps(monitor.to_dict()))
+    monitor.update(np.tile(X, (100, 1)), np.tile(y, 100))
+    assert len(json.dumps(monitor.to_dict())) < 1.2 * size
+
+
+def test_the_display_shows_the_rate_the_bound_and_the_alarm():
+    monitor = Monitor(MODEL).update(X, DRIFTED)
+    rate, bound, alarm = MonitorDisplay.from_monitor(monitor).ax_.lines
+    rows, wrong = rate.get_xdata(), MODEL.predict(X) != DRIFTED
+    assert rate.get_ydata() == pytest.approx(np.cumsum(wrong)[rows - 1] / rows)
+    assert bound.get_ydata()[0] == MODEL.risk_bound_
+    assert alarm.get_xdata()[0] == monitor.alarm_row_
+    display = MonitorDisplay(Monitor(MODEL, report=REPORT, **EXTRAS)).plot()
+    display.figure_.canvas.draw()
+    assert len(display.axes_) == 12
