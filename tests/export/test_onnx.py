@@ -90,6 +90,35 @@ def test_classifiers(base, label):
     assert agreement(model, X) >= 0.998
 
 
+@pytest.mark.parametrize("label", [None, "sick"])
+def test_a_graphs_own_decisions_are_certified(label):
+    model = classifier(cases.scaled(SVC()), label).fit(X[:N], LABELS[:N])
+    graph = to_onnx(model, X[model.pretrain_set_])
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+
+    def bound(predict):
+        options = {"metrics": "risk", "predict": predict}
+        return certified_report(model, X[:N], LABELS[:N], **options).bound("risk")
+
+    def served(X):
+        return session.run(None, {"X": X})[0]
+
+    assert bound(served) == pytest.approx(bound(model.predict), abs=0.01)
+    assert (
+        bound(lambda X: np.where(X[:, 0] > 0, "well", served(X))) > bound(served) + 0.1
+    )
+
+
+def test_a_graphs_own_intervals_are_certified():
+    model = P2LRegressor(SVR(), random_state=0).fit(X_LINE[:N], Y_LINE[:N])
+    graph = to_onnx(model, X_LINE[model.pretrain_set_])
+    report = certified_report(
+        model, X_LINE[:N], Y_LINE[:N], predict=lambda X: run(graph, X)[1:]
+    )
+    assert report.claims[0].evidence[0].c == 0
+    assert model.risk_bound_ < report.bound("risk") < 2 * model.risk_bound_
+
+
 def test_a_forests_tied_votes_go_to_the_same_class():
     noise = np.random.default_rng(0).integers(3, size=N)
     model = classifier(RandomForestClassifier(30)).fit(X[:N], noise)

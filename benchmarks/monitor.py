@@ -1,0 +1,86 @@
+"""How soon the monitor alarms beside MAPIE's, and what an update costs.
+
+A model errs at half its bound for a while, and then more often. Both monitors get the
+same rows, the same bound and the same chance of a false alarm.
+"""
+
+import argparse
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from mapie.exchangeability_testing import RiskMonitoring
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks.datasets import draw
+from benchmarks.report import print_machine, print_table, run_all, timed
+from p2l_sklearn import Monitor, P2LClassifier, certified_report
+
+ALPHA, HORIZON = 0.01, 6000
+
+
+def model_with_bound_near_5_percent() -> P2LClassifier:
+    """Return a model that predicts its one column's sign, wrongly on 38 of 1,000."""
+    X, y = np.tile([[-1.0], [1.0]], (550, 1)), np.tile([0, 1], 550)
+    y[-38:] = 1 - y[-38:]
+    model = P2LClassifier(LogisticRegression(), pick_budget=0, pretrain_size=100)
+    return model.set_params(shuffle=False).fit(X, y)
+
+
+def delays(model: Any, n_good: int, factor: float, seed: int) -> dict[str, Any]:
+    """Return the rows from the change to each alarm. None within reach is infinite."""
+    bound = model.risk_bound_
+    risks = bound * np.repeat([0.5, factor], [n_good, HORIZON])
+    y = (np.random.default_rng(seed).random(len(risks)) >= risks).astype(int)
+    X = np.ones((len(y), 1))
+    row = Monitor(model, alpha=ALPHA).update(X, y).alarm_row_
+    peer = RiskMonitoring("accuracy", threshold=bound, warn=False)
+    peer.test_level_online = ALPHA  # It would keep half for a threshold of its own.
+    peer.update(y, model.predict(X))
+    above = np.flatnonzero(peer.online_risk_lower_bound_sequence_history > bound)
+    return {
+        "Good rows first": n_good,
+        "Risk over bound": factor,
+        "Monitor": np.inf if row is None else row + 1 - n_good,
+        "MAPIE": above[0] + 1 - n_good if len(above) else np.inf,
+    }
+
+
+def print_delays(n_seeds: int) -> None:
+    """Print the median delays."""
+    model = model_with_bound_near_5_percent()
+    jobs = product([model], (0, 2000), (1.5, 2.0, 4.0), range(n_seeds))
+    results = pd.DataFrame(run_all(delays, jobs))
+    print(f"Bound {model.risk_bound_:.4f}; median rows from the change to the alarm")
+    medians = results.groupby(["Good rows first", "Risk over bound"]).median()
+    print_table(medians.reset_index(), 1)
+
+
+def print_times() -> None:
+    """Print the seconds that an update of a million rows takes."""
+    print_machine()
+    X, X_new, y, y_new = draw("waves-5000", 0, 10**6)
+    model = P2LClassifier(LogisticRegression(), pick_budget=0, random_state=0).fit(X, y)
+    print(f"predict: {timed(lambda: model.predict(X_new))[0]:.2f} s")
+    for report in (None, certified_report(model, X, y)):
+        monitor = Monitor(model, report=report)
+        seconds, _ = timed(lambda m=monitor: m.update(X_new, y_new))
+        alarms = sum(watch.alarm_row is not None for watch in monitor.watches_)
+        print(f"{len(monitor.watches_)} claim(s), {alarms} alarms: {seconds:.2f} s")
+
+
+def main() -> None:
+    """Run one of the two parts."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["delay", "time"])
+    parser.add_argument("--seeds", type=int, default=40)
+    args = parser.parse_args()
+    if args.part == "delay":
+        print_delays(args.seeds)
+    else:
+        print_times()
+
+
+if __name__ == "__main__":
+    main()
