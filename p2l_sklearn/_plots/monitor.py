@@ -70,4 +70,6 @@ class MonitorDisplay(Display):
             ax.axvline(row, color="C3", label=f"Alarm at row {row}")
         ax.set_title(literal(watch.bound.title), loc="left", fontsize="medium")
         ax.set_xlim(left=0)
+        if watch.bound.metric.side == "upper":
+            ax.set_ylim(0, 1.1 * ax.get_ylim()[1])
         ax.legend(fontsize="small")
