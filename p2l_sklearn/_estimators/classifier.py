@@ -62,8 +62,10 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
         The base estimator, ``SVC()`` if None. **Put all preprocessing inside it**,
         as a Pipeline: a step fitted on all rows voids the certificate.
     decision_threshold : float, default=None
-        A row also fails if its loss exceeds this. A misclassified row always
-        fails, and the cut-off of ``predict`` does not move.
+        A row also fails if its loss exceeds this. A misclassified row always fails.
+        **It is in units of the loss, not a probability, and does not move the
+        cut-off of** ``predict``. For that, use ``target_class`` or
+        :func:`certified_cut_off`.
     target_risk : float, default=None
         Certify this risk, fixed in advance, at the exact binomial level. A miss
         warns and sets ``risk_bound_`` to 1.0. ``predict_set`` is certified
@@ -84,6 +86,7 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
         ``[0, 1]`` for each.
     decision_threshold_ : float or None
         The threshold in force. With ``target_class``, the cut-off on its loss.
+        It is in units of the loss: see ``cut_off_`` for a score or a probability.
     cut_off_ : CutOff
         Only with ``target_class``: that cut-off in the base's own units.
     $attributes

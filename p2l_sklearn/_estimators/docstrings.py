@@ -65,6 +65,8 @@ _ATTRIBUTES = """risk_bound_ : float
         The pretraining rows' positions in X.
     certifying_set_ : ndarray of int
         The certifying rows' positions in X: with groups, the row scored for each.
+        **Scores computed on them are optimistic** if the model was refitted on some,
+        and leaving out the picks does not mend that. Use :func:`certified_report`.
     estimator_ : estimator
         The certified model.
     n_rounds_ : int

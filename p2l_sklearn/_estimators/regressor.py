@@ -30,7 +30,9 @@ class P2LRegressor(RegressorMixin, BaseP2L):
         one.
     decision_threshold : float, default=None
         A row fails if its loss exceeds this: the paper's γ. If None, the fit finds
-        the threshold that it can certify at ``target_risk``.
+        the threshold that it can certify at ``target_risk``. **It is in units of the
+        loss**: those of y by default, and multiples of the scale with
+        ``scale_estimator``. It does not shift or clip ``predict``.
     target_risk : float, default=None
         Certify this risk, fixed in advance, at the exact binomial level. It is 0.1
         if there is no threshold either. With a threshold, a miss warns and sets
