@@ -163,11 +163,7 @@ def _check_names(metrics: list[Metric], rows: Observed) -> None:
         )
     classes = dict.fromkeys(map(plain, rows.classes))
     for metric in metrics:
-        if unknown := [label for label in metric.labels_named if label not in classes]:
-            raise ValueError(
-                f"The arguments of {metric.name} name {a_few(unknown)}, but the "
-                f"classes are {a_few(classes)}. Correct that, or leave it out."
-            )
+        metric.check_classes(classes)
 
 
 def _labels(given: Any, seen: tuple[Any, ...], rows: Observed) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from typing import Any, Self
 
 from sklearn.exceptions import FitFailedWarning
@@ -43,7 +44,7 @@ class P2LSearch(ChargedSearch):
 
     Parameters
     ----------
-    estimator : P2LClassifier or P2LRegressor
+    estimator : P2LClassifier, P2LRegressor or P2LOutlierDetector
         The estimator whose parameters are searched.
     param_grid : dict or list of dicts
         As for ``GridSearchCV``: the base's parameters (``estimator__C``) and the
@@ -64,7 +65,7 @@ class P2LSearch(ChargedSearch):
 
     Attributes
     ----------
-    best_estimator_ : P2LClassifier or P2LRegressor
+    best_estimator_ : P2LClassifier, P2LRegressor or P2LOutlierDetector
         The winner. Its certificate is already charged for the search.
     best_params_ : dict
         The winner's point of the grid.
@@ -111,7 +112,13 @@ class P2LSearch(ChargedSearch):
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any, *, groups: Any = None, seen: Any = None, **fit_params: Any
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        seen: Any = None,
+        **fit_params: Any,
     ) -> Self:
         """Fit every candidate. The arguments are those of the estimator's ``fit``."""
         points, candidates = make_candidates(
@@ -161,6 +168,11 @@ class P2LSearch(ChargedSearch):
         """Return the winner's scores."""
         return self._winner().decision_function(X)
 
+    @available_if(_winner_has("score_samples"))
+    def score_samples(self, X: Any) -> Any:
+        """Return the scores of the winning outlier detector."""
+        return self._winner().score_samples(X)
+
     @available_if(_winner_has("predict_set"))
     def predict_set(self, X: Any) -> Any:
         """Return the winner's sets of classes."""
@@ -192,6 +204,11 @@ class P2LSearch(ChargedSearch):
         return self._winner().cut_off_
 
     @property
+    def offset_(self) -> Any:
+        """The lowest score that the winning outlier detector does not flag."""
+        return self._winner().offset_
+
+    @property
     def n_features_in_(self) -> Any:
         """The number of columns, if X has columns."""
         return self._winner().n_features_in_
@@ -207,6 +224,11 @@ class P2LSearch(ChargedSearch):
         mapping.add(caller="score", callee="score")
         router = MetadataRouter(owner=type(self).__name__)
         return router.add(estimator=self.estimator, method_mapping=mapping)
+
+    def __sklearn_clone__(self) -> Self:
+        twin: Self = super().__sklearn_clone__()
+        twin.rank_by = deepcopy(self.rank_by)  # Its baseline stays fitted.
+        return twin
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(upgrade_search(state))

@@ -90,6 +90,9 @@ def _takes_labels(model: Any) -> bool:
     """Tell whether a model may take several labels: its tags say so, or it has none."""
     if is_net(model) or not isinstance(model, BaseEstimator):
         return True
+    classes = getattr(model, "classes_", None)
+    if isinstance(classes, np.ndarray) and classes.ndim == 2:  # It was fitted on some.
+        return True
     tags = tags_of(model)
     is_tagged = tags.classifier_tags is not None and tags.classifier_tags.multi_label
     return bool(is_tagged or tags.target_tags.multi_output)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn import metrics
+from sklearn.base import clone
 from sklearn.datasets import make_multilabel_classification
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -113,6 +114,8 @@ def test_a_search_ranks_by_one_label_and_a_baseline_is_right_on_whole_rows():
     poor.fit(*make_multilabel_classification(50, 8, n_classes=3, random_state=1))
     report = certified_report(search, X, Y, metrics="win_rate", baseline=poor)
     assert report.bound("win_rate") > 0.5
+    search.set_params(rank_by={"metrics": "win_rate", "baseline": poor})
+    assert clone(search).fit(X, Y).report_.claims == report.claims
 
 
 @pytest.mark.parametrize(
@@ -145,3 +148,22 @@ def test_a_detectors_false_alarms_by_subgroup():
     assert certified_report(model, X).bound("risk") > model.risk_bound_
     with pytest.raises(ValueError, match="needs a classifier"):
         certified_report(model, X, metrics="recall")
+
+
+def test_a_search_of_detectors_needs_no_y():
+    grid = {"estimator__n_components": [1, 2]}
+    search = P2LSearch(P2LOutlierDetector(GaussianMixture(), random_state=0), grid).fit(
+        X
+    )
+    flagged = search.score_samples(X) < search.offset_
+    np.testing.assert_array_equal(flagged, search.predict(X) == -1)
+    assert certified_report(search, X).certificate.n_candidates == 2
+
+
+def test_a_model_of_several_labels_is_certified_again_on_new_rows():
+    first = P2LClassifier(pick_budget=0, random_state=0).fit(X[:250], Y[:250])
+    model = P2LClassifier(initial_estimator=first, pretrain_size=0, pick_budget=0)
+    report = certified_report(model.fit(X[250:], Y[250:]), X[250:], Y[250:])
+    assert report.claim("risk").estimate == pytest.approx(
+        1 - first.score(X[250:], Y[250:])
+    )

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from enum import Enum, auto
 from numbers import Real
@@ -115,11 +115,6 @@ class Metric(ABC):
         return Event(self.name, () if self.label is None else (self.label,))
 
     @property
-    def labels_named(self) -> tuple[Any, ...]:
-        """The classes that its arguments name, and that must therefore exist."""
-        return ()
-
-    @property
     def largest(self) -> float:
         """The top of its range, which starts at 0."""
         return 1.0
@@ -133,6 +128,10 @@ class Metric(ABC):
     @abstractmethod
     def wording(self) -> str:
         """What it measures, as the subject of a sentence."""
+
+    def check_classes(self, classes: Collection[Any]) -> None:
+        """Raise if it does not suit the classes of the model and all its rows."""
+        return
 
     def from_share(self, share: float) -> float:
         """Return the metric where E[bad] / (E[bad] + E[good]) is this share."""

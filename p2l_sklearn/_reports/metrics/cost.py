@@ -1,7 +1,7 @@
 """The mean cost of the decisions."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
@@ -16,7 +16,7 @@ from p2l_sklearn._reports.metrics.base import (
     Request,
     RowMetric,
 )
-from p2l_sklearn._reports.names import plain, quoted
+from p2l_sklearn._reports.names import a_few, plain, quoted
 
 _UNLISTED = 1.0  # The cost of a mistake that is not listed.
 
@@ -60,11 +60,6 @@ class Cost(RowMetric):
         return Form.EVENT if is_event else Form.MEAN
 
     @property
-    def labels_named(self) -> tuple[Any, ...]:
-        """A misspelt class would leave its mistakes at a cost of 1."""
-        return tuple(label for *pair, _ in self.costs for label in pair)
-
-    @property
     def largest(self) -> float:
         """The largest cost."""
         return self._dearest(Classes())
@@ -78,6 +73,15 @@ class Cost(RowMetric):
         )
         rest = "and 1 for any other mistake" if listed else "1 for each mistake"
         return f"the mean cost, at {listed}{rest},"
+
+    def check_classes(self, classes: Collection[Any]) -> None:
+        """A misspelt class would leave its mistakes at a cost of 1."""
+        named = (label for *pair, _ in self.costs for label in pair)
+        if unknown := [label for label in named if label not in classes]:
+            raise ValueError(
+                f"The costs name {a_few(unknown)}, but the classes are "
+                f"{a_few(classes)}. Correct that, or leave it out."
+            )
 
     def parts(self, rows: Evaluation) -> Parts:
         """A row that the model raises on has its class's largest cost."""

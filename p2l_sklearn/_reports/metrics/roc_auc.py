@@ -1,5 +1,6 @@
 """How well a score ranks one class above the rest."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from p2l_sklearn._engine.ranking import Floats
 from p2l_sklearn._reports.evaluation import Output
 from p2l_sklearn._reports.events import Classes, Event
 from p2l_sklearn._reports.metrics.base import Form, Metric, Request
-from p2l_sklearn._reports.names import quoted
+from p2l_sklearn._reports.names import a_few, quoted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +59,14 @@ class RocAuc(Metric):
             return f"the ROC AUC of class {quoted(self.label)} against the rest"
         other = self.pair[self.label == self.pair[0]]
         return f"the ROC AUC of class {quoted(self.label)} against {quoted(other)}"
+
+    def check_classes(self, classes: Collection[Any]) -> None:
+        """With a third class, a pair's AUC would be no class's against the rest."""
+        if self.pair is not None and len(classes) > 2:
+            raise ValueError(
+                f"roc_auc knows only of {a_few(self.pair)} from the pretraining rows, "
+                f"but the classes are {a_few(classes)}. Name them all in labels."
+            )
 
     def class_shares(self, prevalence: Any) -> None:
         """The AUC of two classes is the same at any prevalence."""
