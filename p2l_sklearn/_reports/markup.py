@@ -51,7 +51,7 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1b1f24; max-width: 54em;
   margin: 2em auto; padding: 0 1.2em; overflow-wrap: break-word }
 h1 { font-size: 1.7em; margin-bottom: .3em }
 h2 { font-size: 1.15em; margin-top: 1.6em; border-bottom: 1px solid #99a }
-h2, h3 { break-after: avoid }
+h2, h3, h2 + p { break-after: avoid }
 table { border-collapse: collapse; margin: .8em 0; font-variant-numeric: tabular-nums }
 th, td { text-align: left; vertical-align: top; padding: .2em 1.4em .2em 0;
   border-bottom: 1px solid #dde }
