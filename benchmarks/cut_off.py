@@ -23,7 +23,7 @@ REPORTED = {
     "breast_cancer": (0, (0.8, 0.85)),
     "hypothyroid": (0, (0.6, 0.7)),
     "satimage": (3, (0.5, 0.6)),
-    "german": (1, (0.75, 0.8)),
+    "german": (0, (0.75, 0.8)),
     "waves-2000": (1, (0.8, 0.9)),
 }
 TUNING = {"segment": (2, (0.7, 0.8)), "ridges-2000": (1, (0.8, 0.9))}

@@ -33,7 +33,6 @@ class Claim(NamedTuple):
 class Goal(ABC):
     """What the loop is run for."""
 
-    picks_passing_rows: ClassVar[bool] = False  # Whether a round may pick such rows.
     has_fixed_size: ClassVar[bool] = False  # Whether k is fixed in advance.
 
     def rank(self, scored: RowLosses) -> RowLosses:
@@ -78,8 +77,6 @@ class CountFailures(Goal):
 class SpendBudget(Goal):
     """Refit on exactly B picks, failing or not, then count the rows that fail."""
 
-    picks_passing_rows = True
-
     budget: int  # B, which is below n.
 
     def stop_reason(self, n_picks: int) -> str | None:
@@ -104,7 +101,6 @@ class SpendBudget(Goal):
 class MeetTarget(Goal):
     """Make exactly K picks. The target is met if the K-th does not fail."""
 
-    picks_passing_rows = True
     has_fixed_size = True
 
     target: float

@@ -100,12 +100,14 @@ def run(
         n_unscorable = history[-1].losses.count(np.inf) if history else 0
         count = goal.round_size(schedule.size(len(picks), n_unscorable), len(picks))
         fast = trainee.fast_losses(rows)
-        scored = goal.rank(fast or trainee.losses(rows, goal.picks_passing_rows))
+        scored = goal.rank(fast or trainee.losses(rows, goal.has_fixed_size))
         if goal.has_too_few_failures(scored, count):
             # The model would differ without these rows, so they count as picks.
             stop_reason, too_few = "few_failures", scored.worst(scored.n_failing)
             final = None if fast else scored
             break
+        if scored.n_failing < count and not fast:  # So passing rows must be ranked too.
+            scored = goal.rank(trainee.losses(rows))
         worst = scored.worst(count)
         picks = np.concatenate([picks, rows[worst]])
         record(scored, worst, trainee.refit(picks))
