@@ -1,6 +1,7 @@
 """``certified_cut_off``: choosing a two-class model's cut-off after its fit."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from sklearn.model_selection import FixedThresholdClassifier
 from p2l_sklearn._engine.ranking import Floats, Mask
 from p2l_sklearn._export import blocks
 from p2l_sklearn._export.sklearn_model import plain_copy
+from p2l_sklearn._fitted.digest import digest_of_model
 from p2l_sklearn._fitted.unwrap import unwrap
 from p2l_sklearn._record.bounds import share_of
 from p2l_sklearn._reports import layout
@@ -107,6 +109,7 @@ def certified_cut_off(
     own_label = next(c for c in scorer.classes_ if plain(c) == label)
     rule = blocks.with_threshold(scorer, own_label, rows.method, best.threshold)
     context = context_of(rows.at(best.threshold))
+    context = replace(context, rule_digest=digest_of_model(rule))
     return rule, Report((best.claim,), delta, rows.certificate, context)
 
 

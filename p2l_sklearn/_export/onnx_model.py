@@ -14,7 +14,7 @@ from p2l_sklearn._export.decisions import add_decision
 from p2l_sklearn._export.intervals import add_regression
 from p2l_sklearn._fitted.unwrap import get_certificate, unwrap
 from p2l_sklearn._reports.report import Report
-from p2l_sklearn._reports.subject import check_same_cut_off, check_same_fit
+from p2l_sklearn._reports.subject import check_same_fit, check_same_rule
 
 if TYPE_CHECKING:
     from p2l_sklearn._export.graph import Graph
@@ -36,7 +36,8 @@ def to_onnx(model: Any, X_sample: Any, *, report: Report | None = None) -> Any:
         their types: one named ``X`` for an array, or one of shape (rows, 1) for
         each column of a frame. The graph is checked against the model on them.
     report : Report, default=None
-        The report that certifies ``model``, to be stored with it.
+        The report that certifies ``model``, to be stored with it. One about other
+        decisions than those of its ``predict`` is refused.
 
     Returns
     -------
@@ -65,13 +66,13 @@ def to_onnx(model: Any, X_sample: Any, *, report: Report | None = None) -> Any:
 
 def _metadata(model: Any, report: Report | None) -> dict[str, str]:
     records: dict[str, Any] = {} if report is None else {"report": report}
-    if report is not None:
-        check_same_cut_off(report, model)
     if not isinstance(model, FixedThresholdClassifier):
-        records["certificate"] = certificate = get_certificate(model)
+        records["certificate"] = get_certificate(model)
         if report is not None:
-            check_same_fit(report, certificate)
-    elif report is None:
+            check_same_fit(report, model)
+    elif report is not None:
+        check_same_rule(report, model)
+    else:
         raise ValueError(
             "A FixedThresholdClassifier has no certificate of its own. Pass the "
             "report that certifies its cut-off as report=, or export the P2L model."

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from p2l_sklearn._record.certificate import Certificate
-from p2l_sklearn._record.record import REGIONS
+from p2l_sklearn._fitted.unwrap import get_certificate, unwrap
 from p2l_sklearn._reports.claim import CertifiedClaim, metric_of
 from p2l_sklearn._reports.evaluation import Evaluation, Output
+from p2l_sklearn._reports.metrics.balanced_accuracy import BalancedAccuracy
 from p2l_sklearn._reports.metrics.base import Form, Metric, Parts, RowMetric
 from p2l_sklearn._reports.metrics.loss_quantile import LossQuantile
 from p2l_sklearn._reports.metrics.own_function import OwnFunction, function_name
 from p2l_sklearn._reports.metrics.risk import Risk
 from p2l_sklearn._reports.metrics.win_rate import WinRate
-from p2l_sklearn._reports.names import as_list, quoted
+from p2l_sklearn._reports.names import as_list, plain, quoted
 from p2l_sklearn._reports.report import Report
 
 
@@ -38,7 +38,7 @@ class Bound(NamedTuple):
         metric = self.metric
         if not isinstance(metric, RowMetric):
             return "it is about pairs of rows"
-        if self.has_given_shares or metric.class_shares(None):
+        if self.has_given_shares or isinstance(metric, BalancedAccuracy):
             return "it is for other shares of the classes than the rows have"
         if not 0 < metric.to_share(self.value) < 1:
             return "its bound says nothing"
@@ -71,29 +71,41 @@ class _LossAbove(RowMetric):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Miscoverage(_LossAbove):
-    """A row that fails, with a loss above that of the last pick."""
-
-    method: str
+class _IntervalMiss(_LossAbove):
+    """The interval holds the targets whose loss is at most the threshold."""
 
     @property
     def title(self) -> str:
-        """Its name, with the method."""
-        return f"miss by {self.method}"
+        """Its name."""
+        return "miss by predict_interval"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SetMiss(_LossAbove):
+    """The set holds the prediction too."""
+
+    @property
+    def title(self) -> str:
+        """Its name."""
+        return "miss by predict_set"
 
     def parts(self, rows: Evaluation) -> Parts:
-        """A row outside the set or interval is bad."""
-        return Parts.of(rows.fails & (rows.losses > self.threshold))
+        """A wrong row with a larger loss is bad."""
+        return Parts.of(~rows.is_right & (rows.losses > self.threshold))
 
 
-def bounds_of_certificate(certificate: Certificate) -> list[Bound]:
-    """Return the risk's bound, and if a target was missed, the set's or interval's."""
-    risk = Risk(label=certificate.target_class, failure=certificate.failure)
-    bounds = [Bound(risk, certificate.risk_bound)]
-    value, threshold = certificate.miscoverage_bound, certificate.region_threshold
-    if certificate.risk_bound == 1 and value is not None and threshold is not None:
-        method = REGIONS[certificate.region or ""]
-        bounds.append(Bound(_Miscoverage(threshold=threshold, method=method), value))
+def bounds_of_model(model: Any) -> list[Bound]:
+    """Return the risk's bound, and the set's or interval's unless that implies it."""
+    record, fit = get_certificate(model), unwrap(model).fit
+    label = plain(getattr(fit.predictor.loss, "label", None))
+    bounds = [Bound(Risk(label=label, failure=record.failure), record.risk_bound)]
+    value, threshold = record.miscoverage_bound, record.region_threshold
+    if value is None or threshold is None:
+        return bounds
+    is_set = record.region == "set"
+    if record.risk_bound == 1 or not (is_set or threshold == fit.threshold):
+        miss = _SetMiss if is_set else _IntervalMiss
+        bounds.append(Bound(miss(threshold=threshold), value))
     return bounds
 
 

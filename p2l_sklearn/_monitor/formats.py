@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from p2l_sklearn._record import formats
-from p2l_sklearn._record.consistency import require
 from p2l_sklearn._reports.report import Report
 
 FORMAT_VERSION = 1
@@ -38,9 +37,12 @@ def write(stored: Stored) -> dict[str, Any]:
 
 def read(record: Mapping[str, Any]) -> Stored:
     """Return a record's fields, unless it was changed."""
+    if isinstance(record, Mapping) and "states" not in record:
+        raise ValueError("The record is not a monitor's. Pass one from its to_dict.")
     formats.check_version(record, (FORMAT_VERSION,))
     formats.check_fields(record, _TYPES)
-    require(record["checksum"] == _checksum(record), "it was changed after the export")
+    if record["checksum"] != _checksum(record):
+        raise ValueError("The record was changed after the export. Use the original.")
     stored = Stored(*(record[name] for name in Stored._fields))
     return stored._replace(
         report=record["report"] and Report.from_dict(record["report"])

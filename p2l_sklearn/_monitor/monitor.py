@@ -9,9 +9,9 @@ import numpy as np
 
 from p2l_sklearn._engine.ranking import Floats, Positions
 from p2l_sklearn._errors import CertificateWarning
-from p2l_sklearn._fitted.unwrap import get_certificate
+from p2l_sklearn._fitted.digest import digest_of_model
 from p2l_sklearn._monitor import formats, wording
-from p2l_sklearn._monitor.claims import bounds_of_certificate, bounds_of_report
+from p2l_sklearn._monitor.claims import bounds_of_model, bounds_of_report
 from p2l_sklearn._monitor.models import watched_model
 from p2l_sklearn._monitor.subgroups import members
 from p2l_sklearn._monitor.watch import Watch
@@ -83,8 +83,9 @@ class Monitor:
         self.model, self.report, self.alpha = model, report, float(alpha)
         self.baseline, self.functions = baseline, functions
         self._model = watched_model(model, report)
+        self._digest = digest_of_model([self._model.digest, baseline])
         if report is None:
-            bounds = bounds_of_certificate(get_certificate(model))
+            bounds = bounds_of_model(model)
         else:
             bounds = bounds_of_report(report, baseline, functions)
         outputs = self._model.outputs
@@ -111,7 +112,8 @@ class Monitor:
         """Take any number of new rows. A batch that is refused changes nothing.
 
         The result does not depend on how the rows are cut into batches. A row on which
-        the model raises counts as wrong, as it does in the certificate.
+        the model raises counts as wrong, as it does in the certificate. But a first
+        batch, or one of 10 rows or more, is refused if the model raises throughout.
 
         Parameters
         ----------
@@ -119,7 +121,7 @@ class Monitor:
             The rows, as the model's ``predict`` takes them.
         y : array-like, default=None
             Their true labels or targets. An outlier detector needs none, and takes
-            every row to be normal.
+            every row to be normal, so leave known outliers out.
         by : array-like or DataFrame, default=None
             Each row's subgroup, if the report has any.
 
@@ -127,7 +129,7 @@ class Monitor:
         -------
         self
         """
-        rows = self._model.evaluate(X, y)
+        rows = self._model.evaluate(X, y, is_first=not self.n_rows_)
         if not (count := len(rows.y)):
             return self
         places = members(by, count, self.report)
@@ -145,7 +147,7 @@ class Monitor:
     def to_dict(self) -> dict[str, Any]:
         """Return the state and the report, as ``json.dumps`` writes strict JSON."""
         states = [watch.state() for watch in self.watches_]
-        facts = (self.alpha, self._model.digest, self.report, self.n_rows_, states)
+        facts = (self.alpha, self._digest, self.report, self.n_rows_, states)
         return formats.write(formats.Stored(*facts))
 
     @classmethod
@@ -192,12 +194,12 @@ class Monitor:
 
     def _resume(self, stored: formats.Stored) -> Self:
         if (stored.model, len(stored.states)) != (
-            self._model.digest,
+            self._digest,
             len(self.watches_),
         ):
             raise ValueError(
-                "The record belongs to another model. Pass the model that it was made "
-                "for, or start a new Monitor for this one."
+                "The record belongs to another model, or another baseline. Pass those "
+                "that it was made for, or start a new Monitor."
             )
         self.watches_ = tuple(map(Watch.with_state, self.watches_, stored.states))
         self.n_rows_ = stored.n_rows

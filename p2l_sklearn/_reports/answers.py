@@ -1,5 +1,6 @@
 """What a prediction is for each task, and when it is right."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,7 +13,7 @@ from p2l_sklearn._errors import SetupError
 from p2l_sklearn._fitted.state import Fit
 from p2l_sklearn._fitted.verify import differ
 from p2l_sklearn._losses.errors import AbsoluteError, widened
-from p2l_sklearn._models.labels import by_label_and_value
+from p2l_sklearn._models.labels import by_label_and_value, own_probabilities
 from p2l_sklearn._models.outputs import columns_of, read_outputs
 from p2l_sklearn._reports.names import a_few, plain
 from p2l_sklearn._tasks.base import Task
@@ -35,8 +36,8 @@ class AnswerType:
 
     def read_y(self, y: Any, base: Any, count: int) -> NDArray[Any]:
         """Return the truth for this many new rows, or say what is wrong with it."""
-        if y is None:
-            raise ValueError("y is None. Pass the rows' true labels or targets.")
+        if y is None or np.isscalar(y):
+            raise ValueError(f"y is {y!r}. Pass a true label or target for each row.")
         truths = self.task.check_y(y, base, count)
         if len(truths) != count:
             raise ValueError(
@@ -74,9 +75,9 @@ class AnswerType:
         is_label: Mask = answers == label
         return is_label
 
-    def probabilities(self, found: Any) -> Floats:
-        """Return the result of ``predict_proba`` with a column for each label."""
-        return np.asarray(found)
+    def probabilities(self, model: Any, X: Any) -> Floats:
+        """Return ``predict_proba`` with a column for each label."""
+        return np.asarray(model.predict_proba(X))
 
     def scores(self, model: Any, X: Any, classes: NDArray[Any]) -> Floats:
         """Return ``decision_function`` with a column for each label."""
@@ -132,9 +133,9 @@ class LabelAnswers(AnswerType):
         is_set: Mask = answers[:, int(label)] == 1
         return is_set
 
-    def probabilities(self, found: Any) -> Floats:
+    def probabilities(self, model: Any, X: Any) -> Floats:
         """Keep each label's probability of a 1."""
-        return by_label_and_value(found)[:, :, 1]
+        return by_label_and_value(own_probabilities(model, X))[:, :, 1]
 
     def known(self, classes: NDArray[Any], y: NDArray[Any]) -> tuple[Any, ...]:
         """Return them all, as the shape of y is known in advance."""
@@ -152,6 +153,12 @@ class FlagAnswers(AnswerType):
 
     def read_y(self, y: Any, base: Any, count: int) -> NDArray[Any]:
         """Ignore y, as the fit does."""
+        if y is not None and len(np.unique(y)) > 1:
+            warnings.warn(
+                "y is ignored, and every row is taken to be normal. Leave known "
+                "outliers out, or they count as false alarms.",
+                stacklevel=4,
+            )
         return self.task.check_y(y, base, count)
 
     def read(self, found: Any, y: NDArray[Any], name: str) -> NDArray[Any]:

@@ -40,7 +40,8 @@ class Context:
     half_width: float | None  # Within which a regressor's prediction is right.
     other_subgroups: tuple[Any, ...]  # The values of ``by`` that have no claim.
     is_own_rule: bool  # Whether the decisions are those of the fit's certificate.
-    cut_off: tuple[Any, str, float] | None  # Its label, score and threshold, if moved.
+    rule_digest: str | None  # Of the estimator that makes them instead, if one does.
+    cut_off: tuple[Any, str, float] | None  # Its label, score and threshold.
 
 
 def context_of(rows: "Observed", other_subgroups: tuple[Any, ...] = ()) -> Context:
@@ -65,6 +66,7 @@ def context_of(rows: "Observed", other_subgroups: tuple[Any, ...] = ()) -> Conte
         half_width=rows.answer_type.half_width,
         other_subgroups=other_subgroups,
         is_own_rule=rows.is_own_rule,
+        rule_digest=rows.rule_digest,
         cut_off=rows.cut_off,
     )
 

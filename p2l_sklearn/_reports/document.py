@@ -37,7 +37,9 @@ def blocks(report: "Report") -> list[Block]:
         *_model(context),
         *_certificate(context, fit),
         Heading("What the claims rest on"),
-        Paragraph("No software can check these. The author of the report must ensure them."),
+        Paragraph(
+            "No software can check these. The author of the report must ensure them."
+        ),
         Bullets(_owed(report)),
         Heading("Versions"),
         Paragraph("The fit was made with these."),

@@ -22,7 +22,7 @@ _TRIED_ALONE = 8
 class Output(Enum):
     """What a metric reads from a model. The value says what that needs."""
 
-    FAILURES = "a model"
+    FAILURES = "the P2L estimator, whose loss says which rows fail"
     LOSSES = "a P2L estimator's own loss"
     DECISIONS = "a classifier"
     ONE_CLASS = "a classifier with one class for each row"
@@ -147,8 +147,7 @@ class Evaluation:
     @cached_property
     def probabilities(self) -> Floats:
         """A column for each of ``classes``, with NaN where the model raised."""
-        read, predictor = self.answer_type.probabilities, self._predictor
-        return self._by_class(lambda X: read(predictor.predict_proba(X)))
+        return self._by_class(partial(self.answer_type.probabilities, self._predictor))
 
     def probability(self, label: Any) -> Floats:
         """Return a class's probability, which is 0 if the model does not know it."""

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from p2l_sklearn._data.rows import indexable
 from p2l_sklearn._engine.ranking import Floats, Mask, Positions, RowLosses, round_up
+from p2l_sklearn._fitted.cut_off import describe_cut_off
 from p2l_sklearn._fitted.state import base_of
 from p2l_sklearn._fitted.unwrap import get_certificate, unwrap
 from p2l_sklearn._fitted.verify import fitted_rows, verified_losses
@@ -27,8 +28,8 @@ class FitEvaluation(Evaluation):
     def __init__(
         self, model: Any, X: Any, y: NDArray[Any], rows: Positions | None = None
     ) -> None:
-        self._found = unwrap(model)
-        self._fit = self._found.fit
+        self.found = unwrap(model)
+        self._fit = self.found.fit
         super().__init__(model, X, y, answer_type_of(self._fit), rows)
         self._predictor = self._fit.predictor
 
@@ -69,7 +70,7 @@ class FitEvaluation(Evaluation):
 
     @cached_property
     def _inputs(self) -> Any:
-        return indexable(self._found.transformed(self._X))
+        return indexable(self.found.transformed(self._X))
 
     @cached_property
     def _scored(self) -> RowLosses:
@@ -89,7 +90,7 @@ class Observed(FitEvaluation):
     """A P2L model on its own certifying rows: one for each certifying unit."""
 
     is_own_rule = True  # Whether the decisions are those of the fit's certificate.
-    cut_off: tuple[Any, str, float] | None = None  # If one was chosen after the fit.
+    rule_digest: str | None = None  # Of the estimator that makes them instead.
 
     def __init__(self, model: Any, X: Any, y: Any) -> None:
         """Refuse other rows than the fit's, or a model that has changed since."""
@@ -119,7 +120,7 @@ class Observed(FitEvaluation):
     def known_classes(self) -> tuple[Any, ...]:
         """The pretraining rows' classes, or with no such rows an initial model's."""
         known = self.answer_type.known(self.classes, self.all_y[self.pretraining_rows])
-        initial = self._found.estimator.initial_estimator
+        initial = self.found.estimator.initial_estimator
         return known or tuple(map(plain, getattr(initial, "classes_", ())))
 
     @property
@@ -130,14 +131,14 @@ class Observed(FitEvaluation):
     @property
     def model_name(self) -> str:
         """The wrapper and the estimator at the end of its base."""
-        wrapper = self._found.estimator
+        wrapper = self.found.estimator
         inner = final_estimator(base_of(wrapper))
         return f"{type(wrapper).__name__} around {type(inner).__name__}"
 
     @property
     def settings(self) -> dict[str, Any]:
         """The wrapper's own parameters, and any threshold in force, in full."""
-        params = self._found.estimator.get_params(deep=False)
+        params = self.found.estimator.get_params(deep=False)
         params["decision_threshold_"] = self._fit.threshold
         return {
             name: plain(v) if isinstance(v, np.generic) else v
@@ -165,6 +166,15 @@ class Observed(FitEvaluation):
             return fails
         unmoved = "It predicts as its base does, with no cut-off of its own."
         return unmoved if self._fit.threshold is None else f"{unmoved} {fails}"
+
+    @property
+    def cut_off(self) -> tuple[Any, str, float] | None:
+        """The label, score and threshold of a cut-off, where one score decides."""
+        model = self._fit.predictor.model
+        rule = describe_cut_off(model) if isinstance(model, CutOffClassifier) else None
+        if rule is None or rule.threshold is None:
+            return None
+        return self._target_class, str(rule.response_method), float(rule.threshold)
 
     def were_seen_by(self, other: Any) -> bool:
         """Tell whether another model is known to depend on the certifying rows.

@@ -9,9 +9,12 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from p2l_sklearn._data.rows import chunks
 from p2l_sklearn._engine.ranking import Floats, Mask, Positions
+from p2l_sklearn._fitted.digest import digest_of_fit, digest_of_model
+from p2l_sklearn._fitted.unwrap import unwrap
 from p2l_sklearn._reports.evaluation import Answers, Evaluation, Output
 from p2l_sklearn._reports.names import plain, quoted
 from p2l_sklearn._reports.observed import Observed
@@ -44,6 +47,11 @@ class _OtherRule(Observed):
         return self.answer_type.failure if self._target_class is None else "is missed"
 
     @property
+    def cut_off(self) -> tuple[Any, str, float] | None:
+        """The fit's own is not known to apply."""
+        return None
+
+    @property
     def _own_failure(self) -> None:
         return None
 
@@ -60,7 +68,18 @@ class ObservedFunction(_OtherRule):
                 "function of X, such as a model's predict method."
             )
         super().__init__(model, X, y)
-        self._predict = predict
+        self._predict, owner = predict, getattr(predict, "__self__", None)
+        if isinstance(owner, BaseEstimator) and predict == getattr(
+            owner, "predict", None
+        ):
+            self.rule_digest = digest_of_model(owner)
+        if self.were_seen_by(owner) and (
+            digest_of_fit(unwrap(owner)) != digest_of_fit(self.found)
+        ):
+            raise ValueError(
+                "No claim holds: predict belongs to another model, which was fitted "
+                "with some of the certifying rows. Pass that model itself instead."
+            )
 
     @cached_property
     def predictions(self) -> Answers:
@@ -100,7 +119,7 @@ class ObservedFunction(_OtherRule):
 class ObservedCutOff(_OtherRule):
     """A cut-off on the score of one of two classes. Choose one with :meth:`at`."""
 
-    cut_off: tuple[Any, str, float]
+    threshold: float
 
     def __init__(self, model: Any, X: Any, y: Any, scorer: Any, label: Any) -> None:
         """Score the rows with a plain copy of the model, which has no cut-off."""
@@ -122,8 +141,13 @@ class ObservedCutOff(_OtherRule):
         """Return the rows under the rule that predicts the label from this score on."""
         rows, sides = copy(self), (self._scores >= threshold).astype(np.intp)
         rows.predictions = Answers(self._sides[sides], ~np.isnan(self._scores))
-        rows.cut_off = (self._label, self.method, threshold)
+        rows.threshold = threshold
         return rows
+
+    @property
+    def cut_off(self) -> tuple[Any, str, float]:
+        """The label, the score and the threshold."""
+        return self._label, self.method, self.threshold
 
     @property
     def decision_rule(self) -> str:

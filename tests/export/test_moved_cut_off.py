@@ -1,6 +1,8 @@
 """``certified_cut_off`` returns a rule, and the report on exactly that rule."""
 
 import pickle
+from copy import copy
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -133,10 +135,19 @@ def test_the_rule_ships_with_its_own_report_alone():
     assert agreement(rule, X_ALL, report=report) >= 0.998
     assert list(metadata(to_onnx(rule, X, report=report))) == ["report"]
     assert not Monitor(rule, report=report).update(X_ALL[1000:], WORDS[1000:]).alarm_
-    for other in (model, certified_cut_off(model, X, y, label="sick", costs=COSTS)[0]):
-        with pytest.raises(ValueError, match="the model has another"):
+    assert not Monitor(rule.predict, report=report).update(X, y).alarm_
+    twin, _ = certified_cut_off(
+        p2l(random_state=1).fit(X, y), X, y, label="sick", costs=COSTS
+    )
+    moved = copy(rule).set_params(threshold=0.99)
+    flipped = copy(rule).set_params(pos_label="well")
+    for use in (partial(to_onnx, rule, X), partial(Monitor, rule)):
+        with pytest.raises(ValueError, match="other decisions"):
+            use(report=certified_report(model, X, y))
+    for other in (model, twin.set_params(threshold=rule.threshold), moved, flipped):
+        with pytest.raises(ValueError, match="other decisions"):
             to_onnx(other, X, report=report)
-        with pytest.raises(ValueError, match="the model has another"):
+        with pytest.raises(ValueError, match="other decisions"):
             Monitor(other, report=report)
 
 

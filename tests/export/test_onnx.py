@@ -254,7 +254,12 @@ def test_a_rule_with_its_report(forest, wrap, label, threshold):
     rule = FixedThresholdClassifier(
         FrozenEstimator(wrap(model)), threshold=threshold, pos_label=label
     )
-    assert agreement(rule.fit(X[:N], LABELS[:N]), X, report=report) >= 0.998
+    with pytest.raises(ValueError, match="other decisions"):
+        to_onnx(rule.fit(X[:N], LABELS[:N]), X[:N], report=report)
+    report = certified_report(model, X[:N], LABELS[:N], predict=rule.predict)
+    assert agreement(rule, X, report=report) >= 0.998
+    with pytest.raises(ValueError, match="other decisions"):
+        to_onnx(model, X[:N], report=report)
 
 
 def test_a_rule_stores_its_report_and_not_the_fits_certificate(forest):

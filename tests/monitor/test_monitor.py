@@ -146,8 +146,10 @@ def test_regressors():
     with pytest.raises(ValueError, match=r"in the shape \(10, 2\)"):
         Monitor(model).update(X, np.column_stack([y, y]))
     model.set_params(scale_estimator=DummyRegressor()).fit(X, y)
+    report = certified_report(model, X, y)
+    assert "risk" in Monitor(to_sklearn(model), report=report).unwatched_
     with pytest.raises(ValueError, match=r"a pair \(lower, upper\)"):
-        Monitor(to_sklearn(model), report=certified_report(model, X, y)).update(X, y)
+        Monitor(model.predict, report=report).update(X, y)
 
 
 def test_a_detector_needs_no_labels():
@@ -182,7 +184,52 @@ def test_a_row_that_the_model_raises_on_counts_as_wrong():
         wrong, 1 - wrong, MODEL.risk_bound_, 0.01
     )
     with pytest.warns(UserWarning, match="count as wrong"):
-        assert Monitor(MODEL).update(broken[:1], y[:1]).watches_[0].running[-1] == 1
+        monitor.update(broken[:1], y[:1])
+    assert monitor.watches_[0].totals[-1, 0] == wrong.sum() + 1
+    with pytest.raises(ValueError, match="NaN"):
+        Monitor(MODEL).update(broken[:1], y[:1])
+
+
+def test_labels_that_may_be_mistaken_get_a_warning():
+    with pytest.warns(UserWarning, match="'C', which the model does not know"):
+        Monitor(MODEL).update(X, np.char.replace(y, "c", "C"))
+    detector = P2LOutlierDetector(GaussianMixture(), random_state=0).fit(X)
+    with pytest.warns(UserWarning, match="taken to be normal"):
+        Monitor(detector).update(X, detector.predict(X))
+
+
+def test_a_target_class_that_is_a_date():
+    dates = np.datetime64("2026-01-01") + MODEL.classes_.searchsorted(y)
+    model = P2LClassifier(LogisticRegression(), target_risk=0.2, target_class=dates[0])
+    monitor = Monitor(model.fit(X, dates)).update(X, dates)
+    assert monitor.watches_[0].totals[-1].sum() == (dates == dates[0]).sum()
+
+
+def test_an_export_is_not_watched_for_a_failure_that_it_cannot_see():
+    model = fitted(decision_threshold=-0.2, pick_budget=0)
+    report = certified_report(model, X, y, metrics=["risk", "recall"])
+    monitor = Monitor(to_sklearn(model), report=report)
+    assert list(monitor.unwatched_) == ["risk"]
+    assert "needs the P2L estimator" in monitor.unwatched_["risk"]
+
+
+def test_an_interval_that_is_narrower_than_the_threshold_is_watched_too():
+    X, y = line()
+    model = P2LRegressor(LinearRegression(), decision_threshold=6, target_risk=0.1)
+    risk, interval = Monitor(model.fit(X, y)).update(X, y + 1).watches_
+    assert (risk.alarm_row, interval.wealth.has_won) == (None, True)
+    lower, upper = model.predict_interval(X)
+    assert interval.totals[-1, 0] == ((y + 1 < lower) | (y + 1 > upper)).sum()
+
+
+def test_an_exported_forest_with_a_constant_label():
+    Y = np.column_stack([y == "c", X[:, 0] > 0, np.zeros(600)])
+    model = P2LClassifier(cases.forest(), pick_budget=0, random_state=0).fit(X, Y)
+    report = certified_report(model, X, Y, metrics="brier")
+    ours, exported = (
+        Monitor(m, report=report).update(X, Y) for m in (model, to_sklearn(model))
+    )
+    assert str(ours) == str(exported)
 
 
 @pytest.mark.parametrize(
@@ -193,7 +240,7 @@ def test_a_row_that_the_model_raises_on_counts_as_wrong():
         ({"y": [*y[1:], None]}, "missing value"),
         ({"y": np.zeros(600)}, "Write them in the same way"),
         ({"X": X[:2, 1:], "y": y[:2], "by": BY[:2]}, "5 features"),
-        ({"X": X * np.nan}, "for the first 10 rows"),
+        ({"X": X * np.nan}, "for each row that it was tried on"),
         ({"X": 5}, "no rows to count"),
         ({"by": None}, "Pass each row's subgroup"),
         ({"by": BY[1:]}, "one value for each row"),
@@ -229,13 +276,18 @@ def test_a_subgroup_that_the_report_left_out_counts_overall():
         (MODEL, {"report": REPORT.to_dict()}, "Report.from_dict"),
         (MODEL, {"report": REPORT}, r"needs them for \['doubt', 'win_rate'\]"),
         (MODEL, {"baseline": BASELINE}, "for a report"),
-        (BASELINE, {}, "has no certificate"),
+        (BASELINE, {}, "pass its report"),
+        (P2LClassifier(), {"report": REPORT}, "not fitted"),
         ("model.onnx", {"report": REPORT}, "can't predict"),
         (fitted(pick_budget=1), {"report": REPORT}, "another fit"),
         (
             MODEL,
-            {"report": certified_report(MODEL, X, y, predict=MODEL.predict)},
-            "predict=",
+            {
+                "report": certified_report(
+                    MODEL, X, y, predict=lambda X: MODEL.predict(X)
+                )
+            },
+            "other decisions",
         ),
     ],
 )
@@ -255,6 +307,8 @@ def test_a_state_stays_with_its_model():
         Monitor.from_dict(monitor.to_dict() | {"n_rows": 3}, model)
     with pytest.raises(ValueError, match="unknown format_version 2"):
         Monitor.from_dict(monitor.to_dict() | {"format_version": 2}, model)
+    with pytest.raises(ValueError, match="not a monitor's"):
+        Monitor.from_dict(model.certificate_.to_dict(), model)
     model.fit(X[::-1], y[::-1])
     with pytest.raises(ValueError, match="fitted again"):
         monitor.update(X, y)

@@ -143,6 +143,7 @@ def test_quantising_on_a_batchs_own_range_is_refused():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"predict": fitted(pretrain_size=0.9).predict}, "belongs to another model"),
         ({"predict": "model.onnx"}, "can't be called"),
         ({"predict": lambda X: codes[: len(X)] * 0}, "written as in y"),
         ({"predict": lambda X: np.zeros((len(X), 3))}, "one prediction for each row"),

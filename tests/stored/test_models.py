@@ -20,6 +20,7 @@ from sklearn.base import clone
 import p2l_sklearn
 from p2l_sklearn import (
     Certificate,
+    Monitor,
     P2LClassifier,
     Report,
     __version__,
@@ -159,6 +160,14 @@ def test_a_stored_report_opens_and_its_model_still_reports(archive, release, nam
             assert each.to_frame()["bound"].tolist() == pytest.approx(expected)
         assert "With confidence 95%" in str(report)
         assert not private_paths(report)
+
+
+@pytest.mark.parametrize(("release", "name"), WITH_REPORTS)
+def test_a_stored_model_is_monitored_with_its_stored_report(archive, release, name):
+    folder, (_, X, y, _) = archive(release), MODELS[release][name]()
+    model, report = pickle.loads(load(folder, name)[0]), load(folder, f"report-{name}")
+    monitor = Monitor(model, report=report).update(X, y, by=np.arange(len(y)) % 2)
+    assert (monitor.n_rows_, monitor.alarm_) == (len(y), False)
 
 
 def test_a_stored_cut_off_is_shown_and_exported(archive):

@@ -51,7 +51,8 @@ def _contents(thing: Any) -> list[Any]:
         # Trees keep their numbers out of reach, but these depend on all of them.
         importances = getattr(thing, "feature_importances_", None)
         fitted = sorted(item for item in vars(thing).items() if _is_learnt(item[0]))
-        return [type(thing).__name__, importances, [value for _, value in fitted]]
+        name = f"{type(thing).__name__} {vars(thing).get('pos_label')}"
+        return [name, importances, [value for _, value in fitted]]
     if hasattr(thing, "named_parameters"):  # A torch module.
         return [each.detach().cpu().double().numpy() for each in thing.parameters()]
     return [thing.__self__] if hasattr(thing, "__self__") else []
