@@ -4,6 +4,7 @@ For each seed, every method gets the same rows, and its error is measured on oth
 """
 
 import argparse
+import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +23,7 @@ from p2l_sklearn import P2LClassifier, holdout_bound
 
 SETTINGS: dict[str, dict[str, Any]] = {
     "Budget, 0.6": {"pick_budget": "auto", "pretrain_size": 0.6},
+    "Budget, 0.7": {"pick_budget": "auto", "pretrain_size": 0.7},
     "Budget, 0.8": {"pick_budget": "auto", "pretrain_size": 0.8},
     "Defaults": {},
 }
@@ -79,7 +81,8 @@ def certify(
 
 def seeds_for(learner: str, method: str, seeds: int) -> int:
     """Give quick learners more seeds, and the defaults, whose gap is wide, fewer."""
-    return seeds * (3 if learner in QUICK else 1) // (1 if method != "Defaults" else 3)
+    seeds *= 2 if learner in QUICK else 1
+    return math.ceil(seeds / 3) if method == "Defaults" else seeds
 
 
 def run(args: argparse.Namespace) -> pd.DataFrame:
@@ -88,7 +91,7 @@ def run(args: argparse.Namespace) -> pd.DataFrame:
     args.results.mkdir(exist_ok=True)
     records = pd.read_csv(path).to_numpy().tolist() if args.resume else []
     done = {tuple(record[:4]) for record in records}
-    for seed in range(3 * args.seeds):
+    for seed in range(2 * args.seeds):
         jobs = []
         for learner in args.learners:
             for table in args.tables:
@@ -148,7 +151,7 @@ def trade_off(trials: pd.DataFrame, settings: Sequence[str]) -> Figure:
         ax.plot(*np.transpose(curve), "ks-", label="Hold-out")
         for name, point in zip(SPLITS, curve, strict=True):
             ax.annotate(name[-5:], point, (-32, -10), textcoords="offset points")
-        for name, marker in zip(settings, "^vo", strict=False):
+        for name, marker in zip(settings, "^Dvo", strict=False):
             x, y = compare(rows, name)[["Error", "Bound"]].T.to_numpy()
             x_range, y_range = (np.abs(each[1:, None] - each[0]) for each in (x, y))
             ax.errorbar(x[0], y[0], y_range, x_range, fmt=marker, ms=8, label=name)
