@@ -7,6 +7,7 @@ import argparse
 import math
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.base import clone
+from sklearn.decomposition import PCA
 
-from benchmarks.datasets import CLEAN, NOISY, bayes_error, draw, with_preprocessing
+from benchmarks.datasets import (
+    CLEAN,
+    NOISY,
+    bayes_error,
+    draw,
+    load_mnist,
+    with_preprocessing,
+)
 from benchmarks.learners import LEARNERS
 from benchmarks.ratios import SPLITS, compare
 from benchmarks.report import print_table, run_all
@@ -39,12 +48,24 @@ MOST_ROWS, MOST_UNSEEN = 1500, 3000
 COLUMNS = ["Learner", "Table", "Seed", "Method", "Bound", "Error"]
 
 
+@cache
+def mnist_components(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Return MNIST's training images as 50 principal components of its test images."""
+    X, y, X_test, _ = load_mnist(path)
+    return PCA(50, random_state=0).fit(X_test).transform(X), y
+
+
 def rows_for(table: str, seed: int) -> tuple[np.ndarray, ...]:
     """Return X, X_unseen, y and y_unseen as arrays of numbers, in random order."""
+    if table.endswith(".npz"):
+        X, y = mnist_components(Path(table))
+        order = np.random.default_rng(seed).permutation(len(y))
+        rows, unseen = order[:MOST_ROWS], order[-MOST_UNSEEN:]
+        return X[rows], X[unseen], y[rows], y[unseen]
     X, X_unseen, y, y_unseen = draw(table, seed, MOST_UNSEEN)
     if not isinstance(X, pd.DataFrame):
         return X, X_unseen, y, y_unseen
-    # Fitted on the unseen rows' features, so that no certifying row has a say in it.
+    # Fitted on the unseen rows' features, so that no certifying row influences it.
     encoder = with_preprocessing("passthrough").fit(X_unseen)
     X, y = encoder.transform(pd.concat([X, X_unseen])), np.concatenate([y, y_unseen])
     cut = min(len(y) - len(y_unseen), MOST_ROWS)
@@ -88,7 +109,7 @@ def seeds_for(learner: str, method: str, seeds: int) -> int:
 def run(args: argparse.Namespace) -> pd.DataFrame:
     """Run the trials, and save them after each seed."""
     path = args.results / "holdout.csv"
-    args.results.mkdir(exist_ok=True)
+    args.results.mkdir(parents=True, exist_ok=True)
     records = pd.read_csv(path).to_numpy().tolist() if args.resume else []
     done = {tuple(record[:4]) for record in records}
     for seed in range(2 * args.seeds):
@@ -165,8 +186,10 @@ def trade_off(trials: pd.DataFrame, settings: Sequence[str]) -> Figure:
 def main() -> None:
     """Print the tables, and save the figure."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=30)
-    parser.add_argument("--tables", nargs="+", default=[*CLEAN, *NOISY])
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument(
+        "--tables", nargs="+", default=[*CLEAN, *NOISY], help="or MNIST's .npz file"
+    )
     parser.add_argument("--learners", nargs="+", default=list(SMALLER))
     parser.add_argument("--settings", nargs="*", default=list(SETTINGS))
     parser.add_argument("--n-jobs", type=int, default=1)
