@@ -140,7 +140,7 @@ def cells(trials: pd.DataFrame, method: str) -> dict[str, str]:
 def by_kind(trials: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """Part the trials into those on clean and on noisy tables."""
     kinds = np.where(trials["Table"].isin(NOISY), "Noisy", "Clean")
-    return {kind: rows for kind, rows in trials.groupby(kinds)}
+    return dict(iter(trials.groupby(kinds)))
 
 
 def print_tables(trials: pd.DataFrame, settings: Sequence[str]) -> None:
