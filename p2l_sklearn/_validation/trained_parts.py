@@ -62,7 +62,9 @@ def _used_by(part: Any) -> list[Any]:
 
 
 def _is_trained(model: Any) -> bool:
-    if isinstance(model, type) or not hasattr(model, "get_params"):
+    # skorch's callbacks have parameters and attributes such as misses_, but no fit.
+    is_estimator = hasattr(model, "get_params") and hasattr(model, "fit")
+    if isinstance(model, type) or not is_estimator:
         return False
     if library(model) == "catboost":
         return bool(model.is_fitted())

@@ -179,6 +179,10 @@ def test_early_stopping_is_not_taken_for_ctrl_c():
     assert (model.n_rounds_, len(model.estimator_.history_)) == (3, 3)
 
 
+def test_a_callback_is_not_taken_for_a_trained_part():
+    assert not fit(nets.classifier(callbacks=[EarlyStopping()])).certificate_.caveats
+
+
 def test_a_fitted_net_cannot_smuggle_in_its_weights():
     net = nets.classifier(nets.mlp(), verbose=0).fit(X.astype("float32"), y)
     for smuggler in (net, nets.classifier(net.module_)):
