@@ -68,6 +68,11 @@ class Fit:
     has_hashes_of_0_2_0: bool = False  # That release hashed dates another way.
     bias_warning: str  # For predict_proba. Empty if there is nothing to warn of.
 
+    @property
+    def last_round(self) -> Round:
+        """The round that no refit followed. Release 0.1.0 could store none."""
+        return self.history[-1] if self.history else Round(0, 0, (), (), None)
+
 
 # The fields that an estimator also shows as public attributes.
 _PUBLIC = {

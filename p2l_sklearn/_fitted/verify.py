@@ -82,7 +82,7 @@ def verified_losses(fit: Fit, X: Any, y: NDArray[Any]) -> RowLosses:
 
 def rounding_tolerance(fit: Fit, X: Any, y: NDArray[Any]) -> float:
     """Measure how far this model's losses can be from the stored ones, by rounding."""
-    stored = np.abs([*fit.sample_losses, *fit.history[-1].losses])
+    stored = np.abs([*fit.sample_losses, *fit.last_round.losses])
     if not len(stored := stored[np.isfinite(stored)]):
         return 0.0
     rows = np.concatenate([fit.sample_rows, fit.picks])[:_ROWS_MEASURED]
@@ -131,7 +131,7 @@ def _agrees_with_itself(fit: Fit, y: NDArray[Any]) -> bool:
 
 def _has_same_losses(fit: Fit, scored: RowLosses, tolerance: float) -> bool:
     """Compare the losses that the fit kept: of a few rows, and of the last picks."""
-    last = fit.history[-1]
+    last = fit.last_round
     rows = np.array([*fit.sample_rows, *last.picks], dtype=np.intp)
     stored = np.array([*fit.sample_losses, *last.losses])
     now = scored.among(np.searchsorted(fit.certifying, rows))

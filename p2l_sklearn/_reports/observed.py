@@ -113,7 +113,7 @@ class Observed(FitEvaluation):
             uses_threshold=self._uses_threshold,
             own_failure=self._own_failure,
             picks=picks,
-            refitted_picks=picks & ~np.isin(self.rows, fit.history[-1].picks),
+            refitted_picks=picks & ~np.isin(self.rows, fit.last_round.picks),
         )
 
     @property

@@ -116,7 +116,7 @@ def rank(fit: Fit, X: Any, y: NDArray[Any]) -> tuple[float, ...]:
     certificate, rows, predictor = fit.certificate, fit.certifying, fit.predictor
     if certificate.target_risk is None:
         return (certificate.risk_bound,)
-    missed, last = certificate.risk_bound == 1, fit.history[-1]
+    missed, last = certificate.risk_bound == 1, fit.last_round
 
     def mean(measure: Callable[[Any, Positions], Any], rows: Positions) -> float:
         return _mean(map_rows(lambda r: measure(take(X, r), r), X, rows, np.nan))
