@@ -57,7 +57,7 @@ def choose(
     if request.target_risk is not None:
         return _with_target(request, request.target_risk, split, pretrained, pretrain)
     if request.pick_budget is not None:
-        return _with_budget(request, split, pretrain)
+        return _with_budget(request, split, pretrained, pretrain)
     schedule = _schedule(
         request, lambda: _open_ended(request, split, pretrained, pretrain)
     )
@@ -101,17 +101,25 @@ def _with_target(
 
 
 def _with_budget(
-    request: Request, split: Split, pretrain: forecast.Pretrain
+    request: Request, split: Split, pretrained: Trainee, pretrain: forecast.Pretrain
 ) -> tuple[goals.Goal, Schedule]:
     wanted = request.pick_budget
     if wanted == "auto":
-        risk = forecast.forecast_share_failed(split, pretrain) or 0.0
-        wanted = round(_BUDGET_SHARE * risk * split.n) if risk < _HOPELESS_RISK else 0
+        wanted = _automatic_budget(split, pretrained, pretrain)
     budget = min(int(wanted or 0), split.n - 1)
     schedule = _schedule(
         request, lambda: _in_rounds(budget, _budget_rounds(budget), request)
     )
     return goals.SpendBudget(schedule.picks_allowed(budget)), schedule
+
+
+def _automatic_budget(
+    split: Split, pretrained: Trainee, pretrain: forecast.Pretrain
+) -> int:
+    if forecast.share_of_own_rows_failed(split, pretrained) >= _HOPELESS_RISK:
+        return 0  # New rows will fare no better, so save the forecast's fit.
+    risk = forecast.forecast_share_failed(split, pretrain) or 0.0
+    return round(_BUDGET_SHARE * risk * split.n) if risk < _HOPELESS_RISK else 0
 
 
 def _open_ended(

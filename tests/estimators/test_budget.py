@@ -60,6 +60,18 @@ def test_auto_spends_on_clean_rows_and_nothing_on_noise():
     assert fitted(pick_budget="auto", pretrain_size=10).certificate_.pick_budget == 0
 
 
+def test_auto_makes_no_trial_fit_where_the_first_model_fails_its_own_rows():
+    sizes = []
+
+    class Counted(LogisticRegression):
+        def fit(self, X, y):
+            sizes.append(len(y))
+            return super().fit(X, y)
+
+    P2LClassifier(Counted(), pick_budget="auto").fit(*blobs(400, noise=0.6))
+    assert sizes == [200]
+
+
 @pytest.mark.parametrize(("wanted", "spent"), [(3, 3), (999, 12)])
 def test_with_a_target_the_targets_figure_stands(wanted, spent):
     model = P2LRegressor(Ridge(), pick_budget=wanted, random_state=0).fit(*line(400))
