@@ -48,6 +48,7 @@ class Request:
     max_rounds: int | None
     refits_cold: bool = False  # Whether each refit starts from scratch.
     refits_are_slow: bool = False  # Whether each costs much of a whole fit.
+    gains_from_budget: bool = True  # Whether a few picks can improve such a model.
 
 
 def choose(
@@ -105,7 +106,7 @@ def _with_budget(
 ) -> tuple[goals.Goal, Schedule]:
     wanted = request.pick_budget
     if wanted == "auto":
-        wanted = _automatic_budget(split, pretrained, pretrain)
+        wanted = _automatic_budget(request, split, pretrained, pretrain)
     budget = min(int(wanted or 0), split.n - 1)
     schedule = _schedule(
         request, lambda: _in_rounds(budget, _budget_rounds(budget), request)
@@ -114,8 +115,10 @@ def _with_budget(
 
 
 def _automatic_budget(
-    split: Split, pretrained: Trainee, pretrain: forecast.Pretrain
+    request: Request, split: Split, pretrained: Trainee, pretrain: forecast.Pretrain
 ) -> int:
+    if not request.gains_from_budget:
+        return 0
     if forecast.share_of_own_rows_failed(split, pretrained) >= _HOPELESS_RISK:
         return 0  # New rows will fare no better, so save the forecast's fit.
     risk = forecast.forecast_share_failed(split, pretrain) or 0.0

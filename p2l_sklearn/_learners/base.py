@@ -21,6 +21,7 @@ class Learner(ABC):
     kind = "cold"  # A label only: what history_ calls a round that resumed.
     can_resume: ClassVar[bool] = False
     is_slow: ClassVar[bool] = True  # Whether a refit costs much of a whole fit.
+    gains_from_budget: ClassVar[bool] = True  # If not, pick_budget="auto" is 0.
     resumes_from_weights: ClassVar[bool] = False  # What warm_start=True asks for.
     needs_plain_fit: ClassVar[bool] = False  # No fit parameters, and a built-in loss.
     # Whether the first list fixes much for good, as a kernel's width or a scaler.

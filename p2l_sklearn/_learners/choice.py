@@ -53,8 +53,7 @@ class LearnerChoice:
     make: MakeLearner
     resumes: bool
     stored: Learners  # Passed as ``learners``, this leads to the same choice again.
-    is_cold: bool = True  # Whether no way of resuming suits the estimator.
-    is_slow: bool = True  # Whether a refit costs much of a whole fit.
+    suited: type[Learner] = ColdLearner  # Even if the settings rule out resuming.
 
 
 class Needs(NamedTuple):
@@ -85,10 +84,9 @@ def choose_learner(estimator: Any, needs: Needs, learners: Learners) -> LearnerC
     if insists and not (may_resume and learner.resumes_from_weights):
         raise ValueError(_cannot_continue(estimator, learner))
     resumes = bool(needs.warm_start) and may_resume and learner.can_resume
-    is_cold = not learner.can_resume
     # A net needs its learner to convert X and y, and weights must reach the last step.
     if not (resumes or is_net(last) or needs.reweights):
-        return LearnerChoice(_cold(needs.task), False, {}, is_cold, learner.is_slow)
+        return LearnerChoice(_cold(needs.task), False, {}, learner)
     settings = dict(learners.get(name, {}))
     settings.pop("most_classes", None)
     if needs.warm_start != "auto" or needs.refit_params:
@@ -96,7 +94,7 @@ def choose_learner(estimator: Any, needs: Needs, learners: Learners) -> LearnerC
     make: MakeLearner = partial(learner, **settings)
     for _ in pipelines:
         make = partial(PipelineLearner, make_last=make)
-    return LearnerChoice(make, resumes, {name: settings}, is_cold, learner.is_slow)
+    return LearnerChoice(make, resumes, {name: settings}, learner)
 
 
 def choose_reweighting(estimator: Any, reweight: bool | str, task: Task) -> bool:

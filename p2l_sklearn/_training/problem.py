@@ -138,6 +138,7 @@ def make_request(problem: Problem, n_candidates: int) -> Request:
     target = parameters.target_risk
     if finds_threshold and target is None:
         target = DEFAULT_TARGET
+    learner = problem.templates.learner.suited
     return Request(
         level=share_of(float(parameters.delta), n_candidates),
         bound=parameters.bound,
@@ -146,8 +147,9 @@ def make_request(problem: Problem, n_candidates: int) -> Request:
         picks_per_round=parameters.picks_per_round,
         pick_budget=parameters.pick_budget,
         max_rounds=parameters.max_rounds,
-        refits_cold=problem.templates.learner.is_cold,
-        refits_are_slow=problem.templates.learner.is_slow,
+        refits_cold=not learner.can_resume,
+        refits_are_slow=learner.is_slow,
+        gains_from_budget=learner.gains_from_budget,
     )
 
 

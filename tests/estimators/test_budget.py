@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from p2l_sklearn import (
     BoundDisplay,
@@ -58,6 +61,13 @@ def test_auto_spends_on_clean_rows_and_nothing_on_noise():
         fitted(*blobs(400, noise=0.6), pick_budget="auto").certificate_.pick_budget == 0
     )
     assert fitted(pick_budget="auto", pretrain_size=10).certificate_.pick_budget == 0
+
+
+@pytest.mark.parametrize(("wanted", "spent"), [("auto", 0), (4, 4)])
+def test_a_forest_gets_a_budget_only_if_it_is_given_one(wanted, spent):
+    base = make_pipeline(StandardScaler(), RandomForestClassifier(10))
+    model = P2LClassifier(base, pick_budget=wanted, random_state=0).fit(X, y)
+    assert model.certificate_.pick_budget == spent
 
 
 def test_auto_makes_no_trial_fit_where_the_first_model_fails_its_own_rows():
