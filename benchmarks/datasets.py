@@ -1,5 +1,6 @@
 """The data that the benchmarks share. See data/README.md for the credits."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from sklearn.datasets import (
     load_diabetes,
     load_digits,
 )
+from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -83,6 +85,13 @@ def load_binary_mnist(path: Path | None) -> tuple[np.ndarray, ...]:
     """Return MNIST with digits 5-9 as class 1."""
     X, y, X_test, y_test = load_mnist(path)
     return X, (y >= 5).astype(np.int64), X_test, (y_test >= 5).astype(np.int64)
+
+
+@cache
+def mnist_components(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Return MNIST's training images as 50 principal components of its test images."""
+    X, y, X_test, _ = load_mnist(path)
+    return PCA(50, random_state=0).fit(X_test).transform(X), y
 
 
 def load_mnist(path: Path | None) -> tuple[np.ndarray, ...]:

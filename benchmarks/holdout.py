@@ -7,7 +7,6 @@ import argparse
 import math
 import warnings
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +14,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.base import clone
-from sklearn.decomposition import PCA
 
 from benchmarks.datasets import (
     CLEAN,
     NOISY,
     bayes_error,
     draw,
-    load_mnist,
+    mnist_components,
     with_preprocessing,
 )
 from benchmarks.learners import LEARNERS
@@ -46,13 +44,6 @@ SMALLER: dict[str, dict[str, Any]] = {
 QUICK = ("Logistic", "SVC")
 MOST_ROWS, MOST_UNSEEN = 1500, 3000
 COLUMNS = ["Learner", "Table", "Seed", "Method", "Bound", "Error"]
-
-
-@cache
-def mnist_components(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Return MNIST's training images as 50 principal components of its test images."""
-    X, y, X_test, _ = load_mnist(path)
-    return PCA(50, random_state=0).fit(X_test).transform(X), y
 
 
 def rows_for(table: str, seed: int) -> tuple[np.ndarray, ...]:
