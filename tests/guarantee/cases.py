@@ -309,7 +309,8 @@ def quantile_booster():
 NEWER_CASES = {
     "budget": lambda: classify(LogisticRegression(), pick_budget=20),
     "budget-kernel": lambda: classify(SVC(), pick_budget=12, picks_per_round=5),
-    "budget-auto": lambda: classify(forest(), X2, y2, pick_budget="auto"),
+    "budget-auto": lambda: classify(LogisticRegression(), X2, y2, pick_budget="auto"),
+    "budget-forest": lambda: classify(forest(), X2, y2, pick_budget=10),
     "budget-net": lambda: classify(nets.classifier(lr=0.05), X2, y2, pick_budget=9),
     "budget-regressor": lambda: regress(Ridge(), pick_budget=6),
     "seen-rows": lambda: classify(
