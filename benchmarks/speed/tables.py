@@ -18,7 +18,7 @@ from benchmarks.learners import LEARNERS, make_base
 from benchmarks.report import timed
 from p2l_sklearn import P2LClassifier, P2LRegressor
 
-BUDGET = {"pick_budget": "auto", "pretrain_size": 0.6}
+BUDGET = {"pick_budget": "auto", "pretrain_size": 0.7}
 AT_200K = ("Logistic", "LightGBM", "XGBoost", "HistGB")  # The others take minutes.
 
 Problem = tuple[str, Any, Any, Any]

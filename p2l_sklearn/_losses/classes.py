@@ -11,7 +11,7 @@ from p2l_sklearn._data.rows import take
 from p2l_sklearn._engine.ranking import Floats, Mask, Positions, RowLosses
 from p2l_sklearn._losses.base import Loss, name_of, one_for_each_row
 from p2l_sklearn._losses.rounding import SINGLE, Precision
-from p2l_sklearn._models.outputs import Outputs, columns_of
+from p2l_sklearn._models.outputs import Outputs, add_scores, columns_of
 from p2l_sklearn._models.pipelines import copy_if_pipeline
 from p2l_sklearn._naming import stored
 
@@ -53,10 +53,13 @@ class ClassLoss(Loss):
         """
         if self.threshold is not None:
             return self.of_model(model, X, y)
-        fails = _is_wrong(Outputs(self.predict(model, copy_if_pipeline(model, X))), y)
+        predictions = self.predict(model, copy_if_pipeline(model, X))
+        fails = _is_wrong(Outputs(predictions), y)
         wrong, losses = np.flatnonzero(fails), np.zeros(len(fails))
         if len(wrong):
-            losses[wrong] = self.of_model(model, take(X, wrong), y[wrong]).losses
+            X_wrong = take(X, wrong)
+            outputs = self._add_scores(predictions[wrong], model, X_wrong)
+            losses[wrong] = self.of_outputs(outputs, y[wrong], model, X_wrong).losses
         return RowLosses(fails, losses)
 
     def precision(self, model: Any, X: Any, y: NDArray[Any]) -> Precision:
@@ -89,6 +92,9 @@ class ClassLoss(Loss):
         """Say what a failing row does."""
         stricter = "" if threshold is None else f" or {super().failure(threshold)}"
         return f"{self.wrong}{stricter}"
+
+    def _add_scores(self, predictions: NDArray[Any], model: Any, X: Any) -> Outputs:
+        return add_scores(predictions, model, X, self.methods)
 
     def _of_scores(self, scores: Floats, own: Positions) -> Floats:
         raise NotImplementedError

@@ -31,16 +31,7 @@ class LabelLoss(ClassLoss):
 
     def read(self, model: Any, X: Any) -> Outputs:
         """Return the predictions, and the first kind of scores that the model has."""
-        predictions = self.predict(model, X)
-        method = next((name for name in self.methods if hasattr(model, name)), None)
-        if method is None:
-            return Outputs(predictions)
-        if method == "predict_proba":
-            scores = by_label_and_value(own_probabilities(model, X))
-        else:
-            signed = model.decision_function(copy_if_pipeline(model, X))
-            scores = np.stack([np.zeros_like(signed), signed], axis=2, dtype=float)
-        return Outputs(predictions, scores=scores)
+        return self._add_scores(self.predict(model, X), model, X)
 
     def losses(self, outputs: Outputs, y: NDArray[Any], model: Any, X: Any) -> Floats:
         """Return each row's largest loss."""
@@ -62,6 +53,17 @@ class LabelLoss(ClassLoss):
             losses = self._by_label(outputs, np.ones_like(outputs.predictions))
         sets: Mask = ~(losses > largest) | (outputs.predictions == 1)
         return sets
+
+    def _add_scores(self, predictions: NDArray[Any], model: Any, X: Any) -> Outputs:
+        method = next((name for name in self.methods if hasattr(model, name)), None)
+        if method is None:
+            return Outputs(predictions)
+        if method == "predict_proba":
+            scores = by_label_and_value(own_probabilities(model, X))
+        else:
+            signed = model.decision_function(copy_if_pipeline(model, X))
+            scores = np.stack([np.zeros_like(signed), signed], axis=2, dtype=float)
+        return Outputs(predictions, scores=scores)
 
     def _by_label(self, outputs: Outputs, y: NDArray[Any]) -> Floats:
         if outputs.scores is None:

@@ -23,8 +23,15 @@ class Outputs(NamedTuple):
 
 
 def read_outputs(model: Any, X: Any, methods: tuple[str, ...]) -> Outputs:
-    """Call ``predict``, then the first of these scoring methods that the model has."""
+    """Return the model's predictions and scores."""
     predictions = np.asarray(model.predict(copy_if_pipeline(model, X)))
+    return add_scores(predictions, model, X, methods)
+
+
+def add_scores(
+    predictions: NDArray[Any], model: Any, X: Any, methods: tuple[str, ...]
+) -> Outputs:
+    """Add the scores from the first of these methods that the model has."""
     classes = getattr(model, "classes_", None)
     method = next((name for name in methods if hasattr(model, name)), None)
     if classes is None:
