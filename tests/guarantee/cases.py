@@ -389,6 +389,7 @@ UNRELEASED_CASES = {
     "labels-mlp": lambda: several_labels(
         MLPClassifier((8,), learning_rate_init=0.05, max_iter=30)
     ),
+    "labels-neighbours": lambda: several_labels(KNeighborsClassifier()),
     "labels-own-loss": lambda: several_labels(
         KNeighborsClassifier(), loss=wrong_labels
     ),
