@@ -67,14 +67,21 @@ def has_finite_scores(estimator: Any) -> bool:
     return type(last) in _FINITE or library(last) in ("xgboost", "lightgbm", "catboost")
 
 
-def needs_finite_numbers(estimator: Any) -> bool:
-    """Tell whether an estimator is known to refuse text, NaN and infinity in X."""
+def needs_numbers(estimator: Any) -> bool:
+    """Tell whether an estimator is known to refuse text and other objects in X."""
     # The tags of composite and third-party estimators often say so falsely.
     is_single = sum(hasattr(part, "fit") for part in parts(estimator)) == 1
-    tags = tags_of(estimator)
-    has_own_kernel = callable(getattr(estimator, "kernel", None))
-    refuses = not (tags.input_tags.allow_nan or tags.no_validation or has_own_kernel)
-    return library(estimator) == "sklearn" and is_single and refuses
+    takes_objects = (
+        tags_of(estimator).no_validation
+        or callable(getattr(estimator, "kernel", None))
+        or hasattr(estimator, "categorical_features")
+    )
+    return library(estimator) == "sklearn" and is_single and not takes_objects
+
+
+def needs_finite_numbers(estimator: Any) -> bool:
+    """Tell whether an estimator is known to refuse NaN and infinity as well."""
+    return needs_numbers(estimator) and not tags_of(estimator).input_tags.allow_nan
 
 
 def is_net(thing: object) -> bool:

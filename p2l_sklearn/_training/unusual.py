@@ -1,4 +1,4 @@
-"""Making a NaN, an infinity or a pd.NA in X raise or pass, whatever the split.
+"""Making a NaN, an infinity, a pd.NA or text in X raise or pass, whatever the split.
 
 Otherwise such a row would raise in pretraining under one seed, and merely count as a
 failure under another.
@@ -8,15 +8,17 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_array
 
 from p2l_sklearn._data.cells import Cells, as_grid, copy_cells, unusual_cells
 from p2l_sklearn._data.table import TrainingList
 from p2l_sklearn._errors import Attempt
 from p2l_sklearn._learners.seeding import global_seeds
-from p2l_sklearn._models.parts import needs_finite_numbers
+from p2l_sklearn._models.parts import needs_finite_numbers, needs_numbers
 from p2l_sklearn._training.problem import Problem
 
 _TRIAL_ROWS = 200
+_FLOATS = [np.float64, np.float32]  # Neither is copied.
 _REMEDIES = {
     "NaN": "Put an imputer inside the estimator, or drop those rows.",
     "infinity": "Replace it with a finite value, or with NaN for an imputer.",
@@ -40,6 +42,8 @@ def check_unusual_values(problem: Problem) -> None:
                 f"Input X contains {kind}, first in row {cells.rows.min()}, and "
                 f"{type(base).__name__} can't be fitted with it. {remedy}{cause}"
             ) from error
+    if needs_numbers(base) and not is_strict:  # Trees, which take NaN but no text.
+        check_array(X, accept_sparse=True, dtype=_FLOATS, ensure_all_finite=False)
 
 
 def _error_with(problem: Problem, X: Any, kind: str, cells: Cells) -> Exception | None:

@@ -1,14 +1,21 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.ensemble import IsolationForest, RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
+from sklearn.tree import DecisionTreeRegressor
 
-from p2l_sklearn import CertificateWarning, P2LClassifier, P2LRegressor
+from p2l_sklearn import (
+    CertificateWarning,
+    P2LClassifier,
+    P2LOutlierDetector,
+    P2LRegressor,
+)
 from tests.support import Centroids, Zero, blobs, line
 
 X, y = blobs(60)
@@ -100,6 +107,24 @@ def test_weights_of_the_wrong_length():
 def test_an_unfitted_initial_estimator():
     with pytest.raises(NotFittedError, match="initial_estimator"):
         P2LClassifier(initial_estimator=LogisticRegression()).fit(X, y)
+
+
+@pytest.mark.parametrize("row", [0, -1], ids=["pretraining", "certifying"])
+@pytest.mark.parametrize("convert", [np.array, np.ndarray.tolist, pd.DataFrame])
+@pytest.mark.parametrize(
+    "model",
+    [
+        P2LClassifier(SVC(), shuffle=False),
+        P2LClassifier(RandomForestClassifier(5), shuffle=False),
+        P2LRegressor(DecisionTreeRegressor(), shuffle=False),
+        P2LOutlierDetector(IsolationForest(n_estimators=5), shuffle=False),
+    ],
+)
+def test_text_among_the_numbers_raises_wherever_it_lies(model, convert, row):
+    cells = X.astype(object)
+    cells[row, 1] = "?"
+    with pytest.raises(ValueError, match=r"could not convert string to float.*'\?'"):
+        model.fit(convert(cells), y)
 
 
 def test_bad_input_loses_no_earlier_fit():

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -67,6 +67,23 @@ def test_a_nan_raises_in_any_container(base, convert):
     holes[399, 1] = np.nan
     with pytest.raises(ValueError, match=r"contains NaN, first in row 399.*imputer"):
         P2LClassifier(base, shuffle=False).fit(convert(holes), y)
+
+
+def test_numbers_held_as_objects_are_no_problem_for_a_forest():
+    holes = X.copy()
+    holes[::9, 0] = np.nan
+    model = P2LClassifier(RandomForestClassifier(5), random_state=0)
+    expected = model.fit(holes, y).risk_bound_
+    for same in (holes.astype("O"), pd.DataFrame(holes).astype({0: "Float64", 1: "O"})):
+        assert model.fit(same, y).risk_bound_ == expected
+
+
+def test_text_categories_are_no_problem_for_a_booster():
+    frame = pd.DataFrame(
+        {"x": X[:, 0], "kind": pd.Categorical.from_codes(y, ["a", "b"])}
+    )
+    model = P2LClassifier(HistGradientBoostingClassifier(max_iter=5), random_state=0)
+    assert model.fit(frame, y).risk_bound_ < 0.1
 
 
 @pytest.mark.parametrize("convert", [sparse.dok_matrix, sparse.dok_array])
