@@ -42,7 +42,7 @@ def as_grid(X: Any) -> Any:
 def unusual_cells(X: Any, as_numbers: bool) -> dict[str, Cells]:
     """Find each of "NaN", "infinity" and "pd.NA" that X holds.
 
-    With ``as_numbers``, objects are converted as scikit-learn would, and may raise.
+    With ``as_numbers``, text and objects are converted to floats, and may raise.
     """
     if sparse.issparse(X):
         entries = X.tocoo()
@@ -115,6 +115,8 @@ def _kinds(values: NDArray[Any], as_numbers: bool) -> dict[str, Mask]:
         masks["pd.NA"] = _is_instance(values, blanks)
         is_number = ~masks["pd.NA"] if as_numbers else _is_instance(values, floats)
         values = np.where(is_number, values, 0).astype(float)
+    elif as_numbers and values.dtype.kind in "SU":
+        values = values.astype(float)
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         masks |= {"NaN": np.isnan(values), "infinity": np.isinf(values)}
     return {kind: mask for kind, mask in masks.items() if mask.any()}

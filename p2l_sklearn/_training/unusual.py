@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
 
 from p2l_sklearn._data.cells import Cells, as_grid, copy_cells, unusual_cells
 from p2l_sklearn._data.table import TrainingList
@@ -18,7 +17,6 @@ from p2l_sklearn._models.parts import needs_finite_numbers, needs_numbers
 from p2l_sklearn._training.problem import Problem
 
 _TRIAL_ROWS = 200
-_FLOATS = [np.float64, np.float32]  # Neither is copied.
 _REMEDIES = {
     "NaN": "Put an imputer inside the estimator, or drop those rows.",
     "infinity": "Replace it with a finite value, or with NaN for an imputer.",
@@ -32,7 +30,7 @@ def check_unusual_values(problem: Problem) -> None:
         return
     X, base = as_grid(problem.table.X), problem.templates.first
     is_strict = needs_finite_numbers(base)
-    for kind, cells in unusual_cells(X, as_numbers=is_strict).items():
+    for kind, cells in unusual_cells(X, as_numbers=needs_numbers(base)).items():
         error = None if is_strict else _error_with(problem, X, kind, cells)
         if is_strict or error:
             cause = f" It raised {type(error).__name__}: {error}" if error else ""
@@ -42,8 +40,6 @@ def check_unusual_values(problem: Problem) -> None:
                 f"Input X contains {kind}, first in row {cells.rows.min()}, and "
                 f"{type(base).__name__} can't be fitted with it. {remedy}{cause}"
             ) from error
-    if needs_numbers(base) and not is_strict:  # Trees, which take NaN but no text.
-        check_array(X, accept_sparse=True, dtype=_FLOATS, ensure_all_finite=False)
 
 
 def _error_with(problem: Problem, X: Any, kind: str, cells: Cells) -> Exception | None:

@@ -110,7 +110,11 @@ def test_an_unfitted_initial_estimator():
 
 
 @pytest.mark.parametrize("row", [0, -1], ids=["pretraining", "certifying"])
-@pytest.mark.parametrize("convert", [np.array, np.ndarray.tolist, pd.DataFrame])
+@pytest.mark.parametrize(
+    "convert",
+    [np.array, np.ndarray.tolist, pd.DataFrame, lambda cells: cells.astype(str)],
+    ids=["objects", "list", "frame", "strings"],
+)
 @pytest.mark.parametrize(
     "model",
     [
