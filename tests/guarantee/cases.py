@@ -363,8 +363,8 @@ def wrong_labels(estimator, X, y):
     return (estimator.predict(X) != y).sum(axis=1)
 
 
-# No release can store these yet.
-UNRELEASED_CASES = {
+# These need release 0.3.0.
+LATER_CASES = {
     "own-widths": lambda: regress(
         Ridge(),
         Xr,
@@ -408,7 +408,7 @@ OUTLIER_CASES = {
     ),
     "outliers-no-pretraining": lambda: detect(KernelDensity(), pretrain_size=0),
 }
-ALL_CASES = CASES | NEWER_CASES | UNRELEASED_CASES
+ALL_CASES = CASES | NEWER_CASES | LATER_CASES
 
 
 def build(name, **overrides):

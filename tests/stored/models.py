@@ -1,12 +1,14 @@
 """The models that a release stores: one for each learner, input and mode.
 
-Run as a module, with a release first on the path, this fits them and pickles them.
+Run as a module, with a release first on the path, this fits them and stores them
+with pickle and skops, and their records as JSON.
 """
 
 import json
 import pickle
 import sys
 import warnings
+from contextlib import suppress
 from copy import deepcopy
 from decimal import Decimal
 from functools import partial
@@ -14,21 +16,24 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import skops.io
 from sklearn.base import clone, is_classifier
 from sklearn.compose import make_column_transformer
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import Normalizer
+from sklearn.preprocessing import Normalizer, StandardScaler
 from sklearn.svm import SVC
 
 import p2l_sklearn
 from p2l_sklearn import P2LSearch, get_certificate, risk_bound_scorer
 from tests.guarantee.cases import (
     CASES,
+    LATER_CASES,
     NEWER_CASES,
     OUTLIER_CASES,
-    UNRELEASED_CASES,
     N,
     build,
     cut,
@@ -133,18 +138,33 @@ SINCE_0_2_0 = {name: partial(build, name) for name in NEWER_CASES} | {
         around, lambda m: P2LSearch(m, GRID), "logistic", **CLASS_TARGET
     ),
 }
-MODELS = {"0.1.0": SINCE_0_1_0, "0.2.0": SINCE_0_1_0 | SINCE_0_2_0}
-# Move these to MODELS with the next release's package.
-UNRELEASED = {
-    name: partial(build, name) for name in UNRELEASED_CASES | OUTLIER_CASES
-} | {
+SINCE_0_3_0 = {name: partial(build, name) for name in LATER_CASES | OUTLIER_CASES} | {
     "own-widths-found": partial(build, "own-widths", **FIND),
     "labels-sets": partial(build, "labels-each", **TARGET),
     "labels-constant": partial(build, "labels-chain", max_rounds=0),
     "outliers-constant": partial(build, "outliers-svm", pretrain_size=0, pick_budget=0),
     "outliers-groups": partial(with_arguments, "outliers-svm", GROUPS),
     "outliers-search": partial(around, lambda m: P2LSearch(m, GRID), "outliers-svm"),
+    "search-by-cost": partial(
+        around, lambda m: P2LSearch(m, GRID, rank_by={"metrics": "cost", "costs": {}})
+    ),
+    "grid-search-target": partial(
+        around, lambda m: GridSearchCV(m, GRID, cv=2), "lasso", **FIND
+    ),
+    "pipeline": partial(around, lambda m: make_pipeline(Normalizer(), m)),
+    "pipeline-frozen-step": partial(
+        around,
+        lambda m: make_pipeline(FrozenEstimator(StandardScaler().fit(np.eye(6))), m),
+    ),
 }
+MODELS = {
+    "0.1.0": SINCE_0_1_0,
+    "0.2.0": SINCE_0_1_0 | SINCE_0_2_0,
+    "0.3.0": SINCE_0_1_0 | SINCE_0_2_0 | SINCE_0_3_0,
+}
+# Move these to MODELS with the next release's package.
+UNRELEASED = {}
+BY = np.arange(N) % 2
 
 DEMAND = np.random.default_rng(0).gamma(4, size=200)
 DECISIONS = {
@@ -175,17 +195,87 @@ def outputs(model, X):
 
 def has_report(version, name):
     """0.1.0 had no reports, and a classifier that was fitted on no rows has none."""
-    return version != "0.1.0" and name != "constant"
+    return version != "0.1.0" and name not in ("constant", "labels-constant")
 
 
 def report_on(model, X, y):
     """Ask for every metric that release 0.2.0 has for this model."""
-    options = {"by": np.arange(N) % 2, "subgroups": [0, 1]}
+    options = {"by": BY, "subgroups": [0, 1]}
     if is_classifier(model):
-        options["labels"] = np.unique(y).tolist()
+        has_columns = np.ndim(y) == 2 and y.shape[1] > 1
+        options["labels"] = [0, 1] if has_columns else np.unique(y).tolist()
     if get_certificate(model).target_class is None:
         options |= {"max_loss": 2, "quantiles": [0.5]}
     return p2l_sklearn.certified_report(model, deepcopy(X), y, **options)
+
+
+def full_report():
+    """Return a model, a report with every metric of release 0.3.0, and its baseline."""
+    model, X, y, _ = build("logistic", shuffle=True, pick_budget=4)
+    baseline = LogisticRegression().fit(X[:12] + 0.5, y[:12])
+    metrics = ["risk", "recall", "precision", "balanced_accuracy", "f1", "roc_auc"]
+    metrics += ["brier", "calibration", "cost", "win_rate", "mean_loss", doubt]
+    options = {"bins": 2, "costs": {(0, 1): 5}, "baseline": baseline, "max_loss": 2}
+    report = p2l_sklearn.certified_report(
+        model.fit(X, y), X, y, metrics=metrics, by=BY, **options
+    )
+    return model, report, {"baseline": baseline, "functions": [doubt]}
+
+
+def doubt(estimator, X, y):
+    return 1 - estimator.predict_proba(X).max(axis=1)
+
+
+def exported_rule(name):
+    """Return a model without our types, and the report on its decisions."""
+    model, X, y, _ = build("logistic", shuffle=True)
+    if name == "moved-cut-off":
+        model.fit(X, y == 1)
+        return *p2l_sklearn.certified_cut_off(
+            model, X, y == 1, label=True, costs={}
+        ), {}
+    exported = p2l_sklearn.to_sklearn(model.fit(X, y))
+    return exported, p2l_sklearn.certified_report(model, X, y, metrics="recall"), {}
+
+
+RULES = {
+    "every-metric": full_report,
+    "export": partial(exported_rule, "export"),
+    "moved-cut-off": partial(exported_rule, "moved-cut-off"),
+}
+
+
+def rows_of_rule(name):
+    _, X, y, _ = build("logistic")
+    return X, y == 1 if name == "moved-cut-off" else y
+
+
+def watch(monitor, X, y, is_wrong=False):
+    """Show a monitor the rows, with their own labels or with those of others."""
+    y = np.asarray(y)
+    has_subgroups = monitor.report and monitor.report.claims[-1].subgroup is not None
+    by = BY if has_subgroups else None
+    return monitor.update(deepcopy(X), y[::-1] if is_wrong else y, by=by)
+
+
+def store_monitor(monitor, X, y, path):
+    """Store a monitor midway, and what it then makes of further rows."""
+    store_both_ways(watch(monitor, X, y), path)
+    watch(monitor, X, y, is_wrong=True)
+    later = [monitor.n_rows_, monitor.alarm_row_]
+    path.with_suffix(".later").write_text(json.dumps(later))
+
+
+def store_with_skops(model, path):
+    """Store the model if skops can, and if this release can read the file back."""
+    with suppress(Exception):
+        data = skops.io.dumps(model)
+        get_certificate(load_with_skops(data))
+        path.write_bytes(data)
+
+
+def load_with_skops(data):
+    return skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data))
 
 
 def store(folder):
@@ -198,8 +288,17 @@ def store(folder):
         record = get_certificate(model).to_dict()
         stored = pickle.dumps(model), unfitted, outputs(model, X), record
         (folder / f"{name}.pkl").write_bytes(pickle.dumps(stored))
+        store_with_skops(model, folder / f"{name}.skops")
         if has_report(version, name):
             store_both_ways(report_on(model, X, y), folder / f"report-{name}")
+        if version == "0.3.0" and has_report(version, name):
+            store_monitor(p2l_sklearn.Monitor(model), X, y, folder / f"monitor-{name}")
+    for name, make in RULES.items() if version == "0.3.0" else ():
+        model, report, needs = make()
+        (folder / f"rule-{name}.pkl").write_bytes(pickle.dumps((model, needs)))
+        store_both_ways(report, folder / f"rule-report-{name}")
+        monitor = p2l_sklearn.Monitor(model, report=report, **needs)
+        store_monitor(monitor, *rows_of_rule(name), folder / f"rule-monitor-{name}")
     if version != "0.1.0":
         for name in DECISIONS:
             result = decide(name)
@@ -214,4 +313,6 @@ def store_both_ways(record, path):
 
 
 if __name__ == "__main__":
-    store(Path(sys.argv[1]))
+    from tests.stored import models  # So that pickles don't name __main__.
+
+    models.store(Path(sys.argv[1]))

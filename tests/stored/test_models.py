@@ -31,11 +31,15 @@ from p2l_sklearn import (
 from tests.stored.models import (
     DECISIONS,
     MODELS,
+    RULES,
     UNRELEASED,
     decide,
     has_report,
+    load_with_skops,
     outputs,
     report_on,
+    rows_of_rule,
+    watch,
 )
 from tests.stored.test_certificates import DATA, assert_holds
 
@@ -48,11 +52,15 @@ WITH_REPORTS = [case for case in STORED if has_report(*case)]
 
 @pytest.fixture(scope="session")
 def archive(tmp_path_factory):
-    """Have each release store its models once, however many workers run the tests."""
+    """Have each release store its models once, however many workers run the tests.
+
+    Set TEST_ARCHIVE to a folder to keep them from one run to the next.
+    """
     base = tmp_path_factory.getbasetemp()
+    base = base.parent if base.name.startswith("popen") else base
 
     def folder_of(release):
-        folder = (base.parent if base.name.startswith("popen") else base) / release
+        folder = Path(os.environ.get("TEST_ARCHIVE", base)) / release
         with FileLock(f"{folder}.lock"):
             if not folder.exists():
                 folder.mkdir()
@@ -83,10 +91,11 @@ def private_paths(thing):
 def assert_works(folder, name):
     fitted, unfitted, expected, record = load(folder, name)
     _, X, y, fit_params = MODELS[folder.name][name]()
-    model = pickle.loads(fitted)
+    model, other = pickle.loads(fitted), folder / f"{name}.skops"
     assert "P2L" in repr(model)
-    # Once as it was stored, and once as today's code stores it again.
-    for opened in (model, pickle.loads(pickle.dumps(model))):
+    # As it was stored, and as today's code stores it again.
+    by_skops = [load_with_skops(other.read_bytes())] if other.exists() else []
+    for opened in (*by_skops, model, pickle.loads(pickle.dumps(model))):
         assert_holds(get_certificate(opened), record)
         found = outputs(opened, X)
         assert found.keys() == expected.keys()
@@ -107,6 +116,41 @@ def test_a_stored_model_opens_whole(archive, release, name):
     assert certificate.versions["p2l_sklearn"] == __version__
     assert certificate.fingerprint
     assert not private_paths(model)
+
+
+@pytest.mark.parametrize("release", MODELS)
+def test_skops_stored_most_models(archive, release):
+    assert len(list(archive(release).glob("*.skops"))) > 0.7 * len(MODELS[release])
+
+
+def assert_goes_on(path, model, X, y, **needs):
+    record = json.loads(path.with_suffix(".json").read_text())
+    expected = json.loads(path.with_suffix(".later").read_text())
+    stored = Monitor.from_dict(record, model, **needs), load(path.parent, path.name)
+    again = [Monitor.from_dict(each.to_dict(), model, **needs) for each in stored]
+    for monitor in (*stored, *again):
+        watch(monitor, X, y, is_wrong=True)
+        assert [monitor.n_rows_, monitor.alarm_row_] == expected
+
+
+@pytest.mark.parametrize("name", [n for r, n in WITH_REPORTS if r == "0.3.0"])
+def test_a_stored_monitor_goes_on(archive, name):
+    folder, (_, X, y, _) = archive("0.3.0"), MODELS["0.3.0"][name]()
+    model = pickle.loads(load(folder, name)[0])
+    assert_goes_on(folder / f"monitor-{name}", model, X, y)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_a_stored_report_on_any_rule_opens_and_its_monitor_goes_on(archive, name):
+    folder = archive("0.3.0")
+    model, needs = load(folder, f"rule-{name}")
+    record = json.loads((folder / f"rule-report-{name}.json").read_text())
+    for report in (Report.from_dict(record), load(folder, f"rule-report-{name}")):
+        bounds = [claim["bound"] for claim in record["claims"]]
+        assert [claim.bound for claim in report.claims] == pytest.approx(bounds)
+        assert record["certificate"]["fingerprint"] in report.to_markdown()
+        assert Monitor(model, report=report, **needs).n_rows_ == 0
+    assert_goes_on(folder / f"rule-monitor-{name}", model, *rows_of_rule(name), **needs)
 
 
 def assert_not_much_looser(report, earlier):
@@ -179,9 +223,10 @@ def test_a_stored_cut_off_is_shown_and_exported(archive):
     np.testing.assert_array_equal(to_sklearn(model).predict(X), model.predict(X))
 
 
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
 @pytest.mark.parametrize("name", DECISIONS)
-def test_a_stored_decision_opens_whole(archive, name):
-    folder = archive("0.2.0")
+def test_a_stored_decision_opens_whole(archive, name, release):
+    folder = archive(release)
     stored, made_now = load(folder, f"decision-{name}"), decide(name)
     record = json.loads((folder / f"certificate-{name}.json").read_text())
     assert Certificate.from_dict(record) == stored.certificate
