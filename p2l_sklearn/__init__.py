@@ -1,39 +1,29 @@
 """Pick-to-Learn for scikit-learn: a bound on a model's error, without a test set."""
 
-from p2l_sklearn import _compat, _naming
-from p2l_sklearn._audit import ReplayResult, replay
-from p2l_sklearn._engine.loop import Round
-from p2l_sklearn._errors import CertificateWarning
-from p2l_sklearn._estimators.classifier import P2LClassifier
-from p2l_sklearn._estimators.outlier_detector import P2LOutlierDetector
-from p2l_sklearn._estimators.regressor import P2LRegressor
-from p2l_sklearn._export.moved_cut_off import certified_cut_off
-from p2l_sklearn._export.onnx_model import to_onnx
-from p2l_sklearn._export.sklearn_model import to_sklearn
-from p2l_sklearn._fitted.cut_off import CutOff
-from p2l_sklearn._fitted.result import P2LResult
-from p2l_sklearn._fitted.unwrap import get_certificate, risk_bound_scorer
-from p2l_sklearn._method import pick_to_learn
+from p2l_sklearn import _migrate
 from p2l_sklearn._monitor.monitor import Monitor
 from p2l_sklearn._plots.bound import BoundDisplay
 from p2l_sklearn._plots.history import HistoryDisplay
 from p2l_sklearn._plots.monitor import MonitorDisplay
 from p2l_sklearn._plots.picks import PicksDisplay
 from p2l_sklearn._plots.report import ReportDisplay
-from p2l_sklearn._record.bounds import (
-    change_of_compression_bounds,
-    holdout_bound,
-    risk_bound,
-)
-from p2l_sklearn._record.certificate import Certificate
-from p2l_sklearn._record.planning import required_rows
-from p2l_sklearn._reports.build import certified_report
-from p2l_sklearn._reports.claim import CertifiedClaim
-from p2l_sklearn._reports.evidence import Evidence
-from p2l_sklearn._reports.report import Report
-from p2l_sklearn._selection.search import P2LSearch
+from p2l_sklearn.audit import ReplayResult, get_certificate, replay
+from p2l_sklearn.bounds import change_of_compression_bounds, holdout_bound, risk_bound
+from p2l_sklearn.certificate import Certificate, CertificateWarning, Round
+from p2l_sklearn.estimators import P2LClassifier, P2LOutlierDetector, P2LRegressor
+from p2l_sklearn.export.onnx_model import to_onnx
+from p2l_sklearn.export.sklearn_model import to_sklearn
+from p2l_sklearn.function import P2LResult, pick_to_learn
+from p2l_sklearn.planning import required_rows
+from p2l_sklearn.report.build import certified_report
+from p2l_sklearn.report.claim import CertifiedClaim
+from p2l_sklearn.report.evidence import Evidence
+from p2l_sklearn.report.moved_cut_off import certified_cut_off
+from p2l_sklearn.report.report import Report
+from p2l_sklearn.search import P2LSearch, risk_bound_scorer
+from p2l_sklearn.wrappers import CutOff
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "BoundDisplay",
@@ -69,6 +59,4 @@ __all__ = [
     "to_sklearn",
 ]
 
-for _name in __all__:
-    _naming.pickle_by_public_name(globals()[_name])
-_compat.register_old_paths()
+_migrate.register()

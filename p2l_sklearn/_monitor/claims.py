@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from p2l_sklearn._fitted.unwrap import get_certificate, unwrap
-from p2l_sklearn._reports.claim import CertifiedClaim, metric_of
-from p2l_sklearn._reports.evaluation import Evaluation, Output
-from p2l_sklearn._reports.metrics.balanced_accuracy import BalancedAccuracy
-from p2l_sklearn._reports.metrics.base import Form, Metric, Parts, RowMetric
-from p2l_sklearn._reports.metrics.loss_quantile import LossQuantile
-from p2l_sklearn._reports.metrics.own_function import OwnFunction, function_name
-from p2l_sklearn._reports.metrics.risk import Risk
-from p2l_sklearn._reports.metrics.win_rate import WinRate
-from p2l_sklearn._reports.names import as_list, plain, quoted
-from p2l_sklearn._reports.report import Report
+from p2l_sklearn._unwrap import unwrap
+from p2l_sklearn.audit import get_certificate
+from p2l_sklearn.report.claim import CertifiedClaim, metric_of
+from p2l_sklearn.report.evaluation import Evaluation, Output
+from p2l_sklearn.report.metrics.balanced_accuracy import BalancedAccuracy
+from p2l_sklearn.report.metrics.base import Form, Metric, Parts, RowMetric
+from p2l_sklearn.report.metrics.loss_quantile import LossQuantile
+from p2l_sklearn.report.metrics.own_function import OwnFunction, function_name
+from p2l_sklearn.report.metrics.risk import Risk
+from p2l_sklearn.report.metrics.win_rate import WinRate
+from p2l_sklearn.report.names import as_list, plain, quoted
+from p2l_sklearn.report.report import Report
 
 
 class Bound(NamedTuple):

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from p2l_sklearn._record import formats
-from p2l_sklearn._reports.report import Report
+from p2l_sklearn.certificate import check_fields, check_version, checksum
+from p2l_sklearn.report.report import Report
 
 FORMAT_VERSION = 1
 
@@ -39,8 +39,8 @@ def read(record: Mapping[str, Any]) -> Stored:
     """Return a record's fields, unless it was changed."""
     if isinstance(record, Mapping) and "states" not in record:
         raise ValueError("The record is not a monitor's. Pass one from its to_dict.")
-    formats.check_version(record, (FORMAT_VERSION,))
-    formats.check_fields(record, _TYPES)
+    check_version(record, (FORMAT_VERSION,))
+    check_fields(record, _TYPES)
     if record["checksum"] != _checksum(record):
         raise ValueError("The record was changed after the export. Use the original.")
     stored = Stored(*(record[name] for name in Stored._fields))
@@ -50,4 +50,4 @@ def read(record: Mapping[str, Any]) -> Stored:
 
 
 def _checksum(record: Mapping[str, Any]) -> str:
-    return formats.checksum([record[name] for name in Stored._fields])
+    return checksum([record[name] for name in Stored._fields])

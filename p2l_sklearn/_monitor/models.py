@@ -12,24 +12,22 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.utils.validation import validate_data
 
-from p2l_sklearn._data.batches import skip_failing_rows
-from p2l_sklearn._data.rows import has_columns, indexable, n_rows, take
-from p2l_sklearn._fitted.digest import digest_of_fit, digest_of_model
-from p2l_sklearn._fitted.state import base_of
-from p2l_sklearn._fitted.unwrap import unwrap
-from p2l_sklearn._losses.errors import OwnLoss
-from p2l_sklearn._models.outputs import columns_of
-from p2l_sklearn._reports.answers import (
+from p2l_sklearn._model.losses import Loss
+from p2l_sklearn._model.outputs import columns_of
+from p2l_sklearn._rows import has_columns, indexable, n_rows, skip_failing_rows, take
+from p2l_sklearn._unwrap import unwrap
+from p2l_sklearn.report.answers import (
     ANSWER_TYPES,
     AnswerType,
     answer_type_of,
     in_shape_of,
 )
-from p2l_sklearn._reports.evaluation import Evaluation, Output
-from p2l_sklearn._reports.names import a_few
-from p2l_sklearn._reports.observed import FitEvaluation
-from p2l_sklearn._reports.report import Report
-from p2l_sklearn._reports.subject import check_same_fit, check_same_rule
+from p2l_sklearn.report.digest import digest_of_fit, digest_of_model
+from p2l_sklearn.report.evaluation import Evaluation, Output
+from p2l_sklearn.report.names import a_few
+from p2l_sklearn.report.observed import FitEvaluation
+from p2l_sklearn.report.report import Report
+from p2l_sklearn.report.subject import check_same_fit, check_same_rule
 
 _ROWS_TRIED = 10  # If so many rows all raise, the fault is not theirs.
 
@@ -96,10 +94,10 @@ class _FittedModel(WatchedModel):
         found = unwrap(model)
         self.model, self.digest = model, digest_of_fit(found)
         self.answer_type = answer_type_of(found.fit)
-        self._base, self._loss = base_of(found.estimator), found.fit.predictor.loss
+        self._base, self._loss = found.fit.base, found.fit.predictor.loss
 
     def _check_shape(self, predicted: Any, y: NDArray[Any]) -> None:
-        if not isinstance(self._loss, OwnLoss):  # That may compare any shapes.
+        if type(self._loss) is not Loss:  # That may compare any shapes.
             in_shape_of(y, predicted, "predict", "one prediction")
 
     def _on(self, X: Any, y: NDArray[Any]) -> Evaluation:

@@ -7,17 +7,18 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from p2l_sklearn._engine.ranking import Floats, Positions
-from p2l_sklearn._errors import CertificateWarning
-from p2l_sklearn._fitted.digest import digest_of_model
+from p2l_sklearn._loop.split import Positions
 from p2l_sklearn._monitor import formats, wording
 from p2l_sklearn._monitor.claims import bounds_of_model, bounds_of_report
 from p2l_sklearn._monitor.models import watched_model
 from p2l_sklearn._monitor.subgroups import members
 from p2l_sklearn._monitor.watch import Watch
-from p2l_sklearn._reports import markup
-from p2l_sklearn._reports.metrics.base import RowMetric
-from p2l_sklearn._reports.report import Report
+from p2l_sklearn.bounds import Floats
+from p2l_sklearn.certificate import CertificateWarning
+from p2l_sklearn.report import markup
+from p2l_sklearn.report.digest import digest_of_model
+from p2l_sklearn.report.metrics.base import RowMetric
+from p2l_sklearn.report.report import Report
 
 _Functions = Iterable[Callable[[Any, Any, Any], Any]]
 

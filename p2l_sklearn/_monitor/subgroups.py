@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from p2l_sklearn._engine.ranking import Positions
-from p2l_sklearn._reports.names import a_few, matched_by
-from p2l_sklearn._reports.report import Report
-from p2l_sklearn._reports.subgroups import read_subgroups
+from p2l_sklearn._loop.split import Positions
+from p2l_sklearn.report.names import a_few, matched_by
+from p2l_sklearn.report.report import Report
+from p2l_sklearn.report.subgroups import read_subgroups
 
 
 def members(by: Any, count: int, report: Report | None) -> dict[Any, Positions]:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from p2l_sklearn._engine.ranking import Floats, Positions
+from p2l_sklearn._loop.split import Positions
+from p2l_sklearn.bounds import Floats
 
 N_CHECKPOINTS = 32
 

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from p2l_sklearn._engine.ranking import Floats
 from p2l_sklearn._monitor.claims import Bound
 from p2l_sklearn._monitor.totals import extended, no_totals
 from p2l_sklearn._monitor.wealth import Wealth
+from p2l_sklearn.bounds import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.blas import dtbsv
 
-from p2l_sklearn._engine.ranking import Floats, Positions
+from p2l_sklearn._loop.split import Positions
+from p2l_sklearn.bounds import Floats
 
 STAKES = np.sin(np.pi / 2 * (np.arange(20) + 0.5) / 20) ** 2
 _PATIENCE = 200  # Half of the wealth is in play after this many rows.

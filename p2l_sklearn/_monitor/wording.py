@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from p2l_sklearn._monitor.claims import Bound
 from p2l_sklearn._monitor.watch import Watch
-from p2l_sklearn._reports.layout import rounded_against
-from p2l_sklearn._reports.markup import Paragraph, Table
+from p2l_sklearn.report.layout import rounded_against
+from p2l_sklearn.report.markup import Paragraph, Table
 
 
 def summary(

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from p2l_sklearn._fitted.unwrap import get_certificate
 from p2l_sklearn._plots.base import Display
-from p2l_sklearn._record.bounds import risk_bound
-from p2l_sklearn._record.wording import rounded_up
+from p2l_sklearn.audit import get_certificate
+from p2l_sklearn.bounds import risk_bound
+from p2l_sklearn.certificate import rounded_up
 
 
 class BoundDisplay(Display):

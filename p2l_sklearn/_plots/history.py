@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from p2l_sklearn._engine.loop import Round
-from p2l_sklearn._fitted.result import P2LResult
-from p2l_sklearn._fitted.unwrap import unwrap
 from p2l_sklearn._plots.base import Display
+from p2l_sklearn._unwrap import unwrap
+from p2l_sklearn.certificate import Round
+from p2l_sklearn.function import P2LResult
 
 
 class HistoryDisplay(Display):

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from p2l_sklearn._data.rows import library
-from p2l_sklearn._fitted.unwrap import unwrap
-from p2l_sklearn._models.outputs import columns_of
+from p2l_sklearn._model.outputs import columns_of
 from p2l_sklearn._plots.base import Display, literal
+from p2l_sklearn._rows import library
+from p2l_sklearn._unwrap import unwrap
 
 Array = NDArray[Any]
 

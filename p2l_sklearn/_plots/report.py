@@ -8,10 +8,10 @@ import numpy as np
 
 from p2l_sklearn._plots.base import Display
 from p2l_sklearn._plots.report_panels import draw_bars, draw_reliability
-from p2l_sklearn._record.wording import confidence
-from p2l_sklearn._reports.build import certified_report
-from p2l_sklearn._reports.claim import CertifiedClaim, metric_of
-from p2l_sklearn._reports.report import Report
+from p2l_sklearn.certificate import confidence
+from p2l_sklearn.report.build import certified_report
+from p2l_sklearn.report.claim import CertifiedClaim, metric_of
+from p2l_sklearn.report.report import Report
 
 Panel = tuple[Callable[..., None], list[CertifiedClaim]]
 

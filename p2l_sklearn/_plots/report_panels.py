@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from p2l_sklearn._plots.base import literal
-from p2l_sklearn._reports.claim import CertifiedClaim, metric_of
-from p2l_sklearn._reports.layout import figure, metric_name
-from p2l_sklearn._reports.names import shown
+from p2l_sklearn.report.claim import CertifiedClaim, metric_of
+from p2l_sklearn.report.layout import figure, metric_name
+from p2l_sklearn.report.names import shown
 
 Claims = Sequence[CertifiedClaim]
 _ESTIMATE = {"color": "black", "marker": "o", "markersize": 4, "clip_on": False}

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from p2l_sklearn import change_of_compression_bounds, holdout_bound, risk_bound
-from p2l_sklearn._record.bounds import rows_needed, target_size
+from p2l_sklearn.bounds import target_size
+from p2l_sklearn.planning import rows_needed
 from tests.worst_case_failure import worst_case_failure
 
 with (Path(__file__).parents[1] / "data" / "bound_values.csv").open() as file:

@@ -3,13 +3,13 @@ import pytest
 from scipy.stats import beta, binom
 
 from p2l_sklearn import Certificate, holdout_bound
-from p2l_sklearn._record.budget import (
+from p2l_sklearn._migrate.certificates import grid_level
+from p2l_sklearn.bounds import (
     budget_level,
     closed_form_failure,
     sliced_failure,
     worst_chances,
 )
-from p2l_sklearn._record.grid_budget import grid_level
 from tests import budget_level as reference
 
 CASES = [(1, 2), (3, 12), (2, 51), (1, 900), (14, 500), (150, 1500), (700, 800)]

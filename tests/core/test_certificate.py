@@ -5,7 +5,7 @@ from dataclasses import FrozenInstanceError, replace
 import pytest
 
 from p2l_sklearn import Certificate, holdout_bound, risk_bound
-from p2l_sklearn._record.wording import rounded_up
+from p2l_sklearn.certificate import rounded_up
 
 PLAIN = Certificate(
     compression_size=46,
@@ -165,7 +165,7 @@ def test_a_missing_field_is_refused(name):
         (PLAIN, {"compression_size": 45}, "disagrees"),
         (PLAIN, {"n_candidates": 2}, "disagrees"),
         (PLAIN, {"miscoverage_bound": 0.1}, "disagrees"),
-        (PLAIN, {"format_version": 4}, "unknown format_version"),
+        (PLAIN, {"format_version": 5}, "unknown format_version"),
         (PLAIN, {"delta": "0.05"}, "wrong type"),
         (PLAIN, {"compression_size": 501}, "between 0 and n_samples"),
         (PLAIN, {"bound": "binomial"}, "only with it"),

@@ -16,12 +16,8 @@ import polars as pl
 import pytest
 from scipy import sparse
 
-from p2l_sklearn._data.fingerprint import (
-    fingerprint,
-    matches,
-    row_hashes,
-)
-from p2l_sklearn._data.hashes_0_2_0 import row_hashes_0_2_0
+from p2l_sklearn._fingerprint import fingerprint, row_hashes
+from p2l_sklearn._migrate.hashes import row_hashes_0_2_0
 
 RELEASE = Path(__file__).parents[1] / "data" / "release_0.2.0.zip"
 N = 6
@@ -191,11 +187,11 @@ def test_either_fingerprint_matches_its_own_rows_alone(stored):
     X, old = stored[-1]
     new = fingerprint(row_hashes(X, Y))
     assert new != old
-    for digest in (old, new):
-        assert matches(digest, X, Y)
-        assert not matches(digest, X, Y + 1)
-        assert not matches(digest, X[::-1], Y)
-        assert not matches(digest, X.assign(zoned=ZONED + timedelta(seconds=1)), Y)
+    later = X.assign(zoned=ZONED + timedelta(seconds=1))
+    for digest, hashes in (old, row_hashes_0_2_0), (new, row_hashes):
+        assert fingerprint(hashes(X, Y)) == digest
+        for others in (X, Y + 1), (X[::-1], Y), (later, Y):
+            assert fingerprint(hashes(*others)) != digest
 
 
 def test_the_hashes_of_unusual_values_are_part_of_the_format():

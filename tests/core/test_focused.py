@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from p2l_sklearn import holdout_bound, risk_bound
-from p2l_sklearn._record.focused import focused_bound, window_failure
+from p2l_sklearn.bounds import focused_bound, window_failure
 from tests.worst_case_failure import worst_case_failure
 
 

@@ -7,13 +7,11 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import SVC
 
 from p2l_sklearn import P2LClassifier, P2LRegressor
-from p2l_sklearn._engine.goals import CountFailures, MeetTarget
-from p2l_sklearn._engine.loop import run
-from p2l_sklearn._engine.ranking import RowLosses, round_up
-from p2l_sklearn._engine.schedule import Steady
+from p2l_sklearn._loop.loop import Goal, RowLosses, Schedule, round_up, run
 from tests.support import blobs, line
 
 STOP = -1
+TARGET = Goal(bound="binomial", target_risk=0.5, size=3, most_refitted=2)
 
 
 def algorithm_2(learn, loss, threshold, rows, R):
@@ -80,17 +78,20 @@ class Scripted:
     def losses(self, rows, all_losses=True):
         return RowLosses(self.fails[rows], self.own[rows])
 
+    def rounding_allowance(self, picks, loss):
+        return 0.0
+
 
 def picks(trainee, R, rows=None, goal=None, max_rounds=None):
     rows = np.arange(len(trainee.own)) if rows is None else np.array(rows)
-    schedule = Steady(count=R, max_rounds=max_rounds)
-    outcome = run(trainee, rows, goal or CountFailures("two-sided"), schedule)
+    schedule = Schedule(least=R, max_rounds=max_rounds)
+    outcome = run(trainee, rows, goal or Goal(bound="two-sided"), schedule)
     return [entry.picks for entry in outcome.history]
 
 
 def test_failing_rows_outrank_passing_ones_whatever_their_loss():
     trainee = Scripted([9, -3, 5, -1], fails=[0, 1, 0, 1])
-    assert picks(trainee, 1, goal=MeetTarget(0.5, 3, 2)) == [(3,), (1,), (0,)]
+    assert picks(trainee, 1, goal=TARGET) == [(3,), (1,), (0,)]
 
 
 def test_ties_follow_the_order_given():
@@ -112,12 +113,12 @@ def test_the_last_round_only_adds_rows_and_starts_no_refit():
 
 def test_with_a_target_the_last_pick_is_the_models_own():
     trainee = Scripted([-1, -1, -1, 7], fast=[3, 2, 1, -1])
-    assert picks(trainee, 5, goal=MeetTarget(0.5, 3, 2)) == [(0, 1), (3,)]
+    assert picks(trainee, 5, goal=TARGET) == [(0, 1), (3,)]
 
 
 def test_with_a_target_rows_that_failed_the_fast_scoring_are_picked_first():
     trainee = Scripted([-9, -1, -2, -3], fast=[1, -1, -1, -1])
-    assert picks(trainee, 2, goal=MeetTarget(0.5, 3, 2)) == [(0, 1, 2)]
+    assert picks(trainee, 2, goal=TARGET) == [(0, 1, 2)]
 
 
 def test_round_up_never_rounds_down():

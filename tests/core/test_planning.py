@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import binom
 
 from p2l_sklearn import required_rows
-from p2l_sklearn._record.bounds import target_size
+from p2l_sklearn.bounds import target_size
 
 
 @pytest.mark.parametrize(

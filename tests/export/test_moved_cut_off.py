@@ -21,7 +21,7 @@ from p2l_sklearn import (
     certified_report,
     to_onnx,
 )
-from p2l_sklearn._export import moved_cut_off
+from p2l_sklearn.report import moved_cut_off
 from tests import nets
 from tests.export.test_onnx import agreement, metadata
 from tests.guarantee import cases

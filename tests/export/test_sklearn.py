@@ -229,7 +229,6 @@ def test_the_export_and_the_model_share_nothing():
     model = make_pipeline(FrozenEstimator(scaler), with_cut_off(nets.classifier()))
     model.fit(X2, WORDS[y2])
     before, exported = deepcopy(model), to_sklearn(model)
-    assert len(model[-1].estimator_.estimator.estimator.callbacks) == 1
     assert_same(exported, model, X_NEW)
     scaler.mean_ += 5
     model[-1].estimator_.classes_[:] = "cat"

@@ -24,7 +24,7 @@ from p2l_sklearn import (
     get_certificate,
     replay,
 )
-from p2l_sklearn._data.fingerprint import fingerprint, row_hashes
+from p2l_sklearn._fingerprint import fingerprint, row_hashes
 from tests import nets
 from tests.support import blobs, unpicked
 

@@ -15,8 +15,8 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import get_tags
 
 from p2l_sklearn import P2LClassifier, P2LRegressor, replay
-from p2l_sklearn._fitted.state import fit_of
-from p2l_sklearn._learners import kernel_cache
+from p2l_sklearn._fit.record import fit_of
+from p2l_sklearn._refit import kernel
 from tests.guarantee.cases import ALL_CASES, OUTLIER_CASES, N, build, cut
 from tests.support import blobs, unpicked
 
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 def outputs(model, X):
     """Return the base's own finest output, whose columns don't follow classes_."""
-    X = fit_of(model).predictor.columns.select(deepcopy(X))
+    X = fit_of(model).predictor.inputs(deepcopy(X))
     for method in ("score_samples", "decision_function", "predict_proba", "predict"):
         if hasattr(model.estimator_, method):
             found = getattr(model.estimator_, method)(X)
@@ -89,8 +89,8 @@ def test_every_learner_and_input_with_a_target(name):
 def test_past_the_kernel_caches_cap(name, rows, cells, monkeypatch):
     model, X, y, _ = build(name)
     expected = clone(model).fit(X, y).compression_set_
-    monkeypatch.setattr(kernel_cache, "GRAM_ROWS", rows)
-    monkeypatch.setattr(kernel_cache, "COLUMN_CELLS", cells)
+    monkeypatch.setattr(kernel, "GRAM_ROWS", rows)
+    monkeypatch.setattr(kernel, "COLUMN_CELLS", cells)
     model.fit(X, y)
     assert set(model.compression_set_) == set(expected)
     assert_removal_changes_nothing(model, X, y, {}, unpicked(model, N))

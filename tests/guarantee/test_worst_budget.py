@@ -63,7 +63,5 @@ def test_the_worst_learner_wins_on_nearly_a_share_delta():
 
 
 def test_it_wins_far_more_often_at_the_hold_outs_own_level(monkeypatch):
-    monkeypatch.setattr(
-        "p2l_sklearn._record.tables.budget_level", lambda B, n, delta: delta
-    )
+    monkeypatch.setattr("p2l_sklearn.bounds.budget_level", lambda B, n, delta: delta)
     assert count_wrong() > 1.3 * DELTA * TRIALS

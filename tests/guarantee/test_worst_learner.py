@@ -68,9 +68,7 @@ def test_batches_and_early_stops_are_no_worse(params):
 @pytest.mark.parametrize("forecast", [1, 9])
 def test_the_focused_bound_is_wrong_on_just_under_delta(forecast, monkeypatch):
     """The learner knows the forecast, as it could from the pretraining rows."""
-    monkeypatch.setattr(
-        "p2l_sklearn._engine.forecast.forecast_size", lambda *_: forecast
-    )
+    monkeypatch.setattr("p2l_sklearn._fit.tuning.Forecasts.size", lambda *_: forecast)
     assert_rate(count_wrong("focused", forecast), TRIALS, 0.97 * DELTA)
 
 

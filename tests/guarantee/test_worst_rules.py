@@ -6,8 +6,8 @@ from sklearn.metrics import precision_score, recall_score
 from sklearn.multioutput import MultiOutputClassifier
 
 from p2l_sklearn import P2LClassifier, certified_cut_off, certified_report
-from p2l_sklearn._export import moved_cut_off
-from p2l_sklearn._reports.influence import Influence
+from p2l_sklearn.report import moved_cut_off
+from p2l_sklearn.report.influence import Influence
 from tests.guarantee.test_worst_metrics import POPULATION, Memoriser, draw
 from tests.support import assert_rate_at_most
 

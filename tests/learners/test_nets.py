@@ -1,4 +1,5 @@
 import pickle
+import signal
 from typing import ClassVar
 
 import numpy as np
@@ -155,7 +156,7 @@ class Interrupted(torch.nn.Module):
 
     def forward(self, X):
         if self.training and len(X) == 81:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
         return self.body(X)
 
 
@@ -168,8 +169,12 @@ class Interrupted(torch.nn.Module):
     ],
 )
 def test_ctrl_c_stops_the_whole_fit(base):
-    with pytest.raises(KeyboardInterrupt):
-        fit(base, X.astype("float32"))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fit(base, X.astype("float32"))
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_early_stopping_is_not_taken_for_ctrl_c():

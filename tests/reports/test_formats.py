@@ -35,7 +35,6 @@ OTHER_FIT = fitted(pick_budget=3).certificate_.to_dict()
 def test_a_report_comes_back_whole(params, options):
     report = certified_report(fitted(**params), X, y, **options)
     assert report.to_dict()["format_version"] == 2
-    assert b"p2l_sklearn._" not in pickle.dumps(report)
     for again in (through_json(report), pickle.loads(pickle.dumps(report))):
         assert (again, hash(again)) == (report, hash(report))
         assert again.to_html() == report.to_html()

@@ -13,9 +13,9 @@ from sklearn.preprocessing import Normalizer, OneHotEncoder
 from sklearn.svm import SVC
 
 from p2l_sklearn import P2LClassifier, P2LRegressor, certified_report
-from p2l_sklearn._reports.claim import metric_of
-from p2l_sklearn._reports.evaluation import Evaluation
-from p2l_sklearn._reports.observed import FitEvaluation
+from p2l_sklearn.report.claim import metric_of
+from p2l_sklearn.report.evaluation import Evaluation
+from p2l_sklearn.report.observed import FitEvaluation
 from tests.reports.support import (
     BASELINE,
     BY,

@@ -25,7 +25,7 @@ from p2l_sklearn import (
     risk_bound,
     risk_bound_scorer,
 )
-from p2l_sklearn._record.focused import focused_bound
+from p2l_sklearn.bounds import focused_bound
 from tests.support import blobs, line
 
 X, y = blobs()

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 from p2l_sklearn import Certificate, Report
-from p2l_sklearn._data.fingerprint import fingerprint, row_hashes
-from p2l_sklearn._record.tables import TABLES
+from p2l_sklearn._fingerprint import fingerprint, row_hashes
+from p2l_sklearn.bounds import TABLES
 
 DATA = Path(__file__).parents[1] / "data"
 RECORDS = json.loads((DATA / "certificates_v1.json").read_text())

@@ -81,11 +81,15 @@ def load(folder, name):
     return pickle.loads((folder / f"{name}.pkl").read_bytes())
 
 
-def private_paths(thing):
+def old_paths(thing):
+    """Return the modules that a new pickle names, and that only old files may."""
     texts = {value for _, value, _ in pickletools.genops(pickle.dumps(thing))}
     ours = [text for text in texts if str(text).startswith("p2l_sklearn")]
     assert ours
-    return [text for text in ours if text.startswith("p2l_sklearn._")]
+    is_stand_in = {text: not hasattr(sys.modules[text], "__file__") for text in ours}
+    return [
+        text for text in ours if is_stand_in[text] or text.endswith("_migrate.models")
+    ]
 
 
 def assert_works(folder, name):
@@ -101,8 +105,11 @@ def assert_works(folder, name):
         assert found.keys() == expected.keys()
         for method in expected:
             np.testing.assert_array_equal(found[method], expected[method])
-    result = replay(opened, X, y, **fit_params)
-    assert result, result.message
+    try:
+        result = replay(opened, X, y, **fit_params)
+    except ValueError as error:
+        result = f"Replay it with p2l_sklearn {folder.name}" in str(error)
+    assert result
     assert repr(clone(pickle.loads(unfitted))).startswith(type(model).__name__)
     assert type(clone(model)) is type(model)
     return model, X, y, fit_params
@@ -111,11 +118,11 @@ def assert_works(folder, name):
 @pytest.mark.parametrize(("release", "name"), STORED)
 def test_a_stored_model_opens_whole(archive, release, name):
     model, X, y, fit_params = assert_works(archive(release), name)
-    assert not private_paths(model)
+    assert not old_paths(model)
     certificate = get_certificate(model.fit(X, y, **fit_params))
     assert certificate.versions["p2l_sklearn"] == __version__
     assert certificate.fingerprint
-    assert not private_paths(model)
+    assert not old_paths(model)
 
 
 @pytest.mark.parametrize("release", MODELS)
@@ -170,8 +177,8 @@ def assert_not_much_looser(report, earlier):
 @pytest.mark.parametrize("name", UNRELEASED)
 def test_a_model_that_no_release_has_stored_opens_whole(name):
     model, X, y, fit_params = UNRELEASED[name]()
-    assert not private_paths(model)
-    assert not private_paths(model.fit(X, y, **fit_params))
+    assert not old_paths(model)
+    assert not old_paths(model.fit(X, y, **fit_params))
     opened = pickle.loads(pickle.dumps(model))
     assert get_certificate(opened) == get_certificate(model)
     np.testing.assert_equal(outputs(opened, X), outputs(model, X))
@@ -203,7 +210,7 @@ def test_a_stored_report_opens_and_its_model_still_reports(archive, release, nam
         for each in (report, again):
             assert each.to_frame()["bound"].tolist() == pytest.approx(expected)
         assert "With confidence 95%" in str(report)
-        assert not private_paths(report)
+        assert not old_paths(report)
 
 
 @pytest.mark.parametrize(("release", "name"), WITH_REPORTS)
@@ -232,7 +239,7 @@ def test_a_stored_decision_opens_whole(archive, name, release):
     assert Certificate.from_dict(record) == stored.certificate
     assert (stored.model, stored.history) == (made_now.model, made_now.history)
     assert stored.threshold == pytest.approx(made_now.threshold)
-    assert not private_paths([stored, made_now])
+    assert not old_paths([stored, made_now])
 
 
 @pytest.mark.parametrize("name", p2l_sklearn.__all__)

@@ -1,1 +1,0 @@
-"""Taking, joining, hashing and evaluating rows, in any container."""

@@ -1,0 +1,225 @@
+"""What a finished fit warns the user of."""
+
+import math
+
+import numpy as np
+
+from p2l_sklearn._fit.provenance import UNKNOWN_ROWS
+from p2l_sklearn._fit.record import Fit
+from p2l_sklearn._fit.training import EstimatorTrainee, Problem
+from p2l_sklearn._model.composite import final_estimator
+from p2l_sklearn._model.losses import AbsoluteError
+from p2l_sklearn._refit.forest import follows_weights
+from p2l_sklearn._refit.refitter import Refitter
+from p2l_sklearn.bounds import share_of
+from p2l_sklearn.certificate import REGIONS, Certificate, Round, rounded_up
+from p2l_sklearn.planning import rows_needed
+
+_VACUOUS = 0.9  # A bound this high says next to nothing.
+_ENCODER_ADVICE = (
+    "predict will raise on such rows too. For unknown categories, give the encoder "
+    "handle_unknown='ignore'."
+)
+_BIASING_SHARE = 0.01  # Of picks among the training rows.
+_NEARLY_ALL = 0.9
+_SAMPLE_SIZE = 1000
+_TIED = 1e-4  # Losses this close to the cut-off count as equal to it.
+_RATIO = 10
+_EXACT = 1e-6  # An error this small, as a share of its output's spread, counts as none.
+
+
+def concerns(problem: Problem, trainee: EstimatorTrainee, fit: Fit) -> list[str]:
+    """Say where the fit certifies less than the user will expect."""
+    messages = [
+        # Whoever passes initial_estimator vouches for it, so only readers need that.
+        *(caveat for caveat in problem.caveats if caveat != UNKNOWN_ROWS),
+        _refit_errors(trainee.refitter),
+        raising_rows(trainee.scorer.first_error, fit.history, _ENCODER_ADVICE),
+        _forgotten_start(problem, trainee.refitter, fit.history),
+        _shortfall(problem, fit.history, fit.certificate),
+        _useless_cut_off(problem, fit),
+        _shared_width(problem, trainee),
+    ]
+    return list(filter(None, messages))
+
+
+def bias_warning(problem: Problem, trainee: EstimatorTrainee) -> str:
+    """Return what ``predict_proba`` should say the first time, if anything."""
+    n_pretraining = len(problem.split.pretraining)
+    n_trained = len(trainee.trained_on)
+    share = (n_trained - n_pretraining) / max(1, n_trained)
+    is_weighted = (
+        problem.reweights
+        and n_pretraining > 0
+        and follows_weights(final_estimator(problem.templates.first))
+    )
+    if is_weighted or share < _BIASING_SHARE:
+        return ""
+    return (
+        f"These probabilities are biased: {share:.0%} of the model's training rows "
+        "were picked for being hard, and no stand-in weights made up for that. A rare "
+        "class can come out 1.5 times too likely. The certificate is not affected. Use "
+        "pretraining rows with an estimator that heeds sample_weight and "
+        "reweight='auto', or pick_budget=0."
+    )
+
+
+def raising_fits(errors: list[Exception], fits: str, result: str) -> str:
+    """Say how many fits raised, if any did, in the caller's own words."""
+    if not errors:
+        return ""
+    return (
+        f"{len(errors)} {fits} raised. Each kept the previous {result} and its picks "
+        "count, so the certificate holds. "
+        f"The first error was {type(errors[0]).__name__}: {errors[0]}"
+    )
+
+
+def raising_rows(error: Exception | None, history: list[Round], advice: str) -> str:
+    """Say that rows were picked because scoring them raised, if any were."""
+    count = sum(entry.losses.count(math.inf) for entry in history)
+    if error is None or not count:
+        return ""
+    return (
+        f"Some rows raised when scored, and up to {count} were picked for it. The "
+        f"certificate holds, but is looser. {advice} The first error was "
+        f"{type(error).__name__}: {error}"
+    )
+
+
+def _refit_errors(refitter: Refitter) -> str | None:
+    notes = [raising_fits(refitter.errors, "fit(s) of the estimator", "model")]
+    if refitter.is_constant:
+        notes.append(
+            "The estimator was never fitted, so the model is a constant. "
+            "Raise pretrain_size or max_rounds, or pass more rows of each class."
+        )
+    return "\n".join(filter(None, notes))
+
+
+def _forgotten_start(
+    problem: Problem, refitter: Refitter, history: list[Round]
+) -> str | None:
+    if problem.templates.initial is None or len(problem.split.pretraining):
+        return None
+    was_replaced = refitter.n_cold_starts > 0
+    picked = sum(len(entry.picks) for entry in history[:-1])
+    if not was_replaced and picked + history[-1].n_failing <= history[0].n_failing:
+        return None
+    return (
+        "With pretrain_size=0 the refits see only the picks, and the model has "
+        "forgotten some or all of what initial_estimator knew. The certificate holds, "
+        "but max_rounds=0, which certifies initial_estimator as it is, may do better."
+    )
+
+
+def _shortfall(
+    problem: Problem, history: list[Round], certificate: Certificate
+) -> str | None:
+    target = certificate.target_risk
+    if certificate.risk_bound < (_VACUOUS if target is None else 1):
+        return None
+    if target is not None and certificate.stop_reason == "too_few_rows":
+        of_class = " of target_class" * (certificate.target_class is not None)
+        level = share_of(certificate.delta, certificate.n_candidates)
+        return (
+            f"Nothing is certified: target_risk={target} needs at least "
+            f"{rows_needed(target, level):.9g} certifying {certificate.unit}s"
+            f"{of_class} at this "
+            f"confidence, and there are {certificate.n_samples}. Pass more rows, "
+            "lower pretrain_size, or raise target_risk or delta."
+        )
+    remedies = ["a stronger estimator", "more rows"]
+    if problem.loss.threshold is not None:
+        remedies.append("a larger decision_threshold")
+    remedies.append(
+        "pick_budget for noisy data" if target is None else "a larger target_risk"
+    )
+    return (
+        f"{_outcome(certificate)} {_unscored(history)}Try {', '.join(remedies[:-1])} "
+        f"or {remedies[-1]}. Each try on these rows is another candidate: "
+        "see P2LSearch."
+    )
+
+
+def _outcome(certificate: Certificate) -> str:
+    if certificate.target_risk is None:
+        return (
+            f"The bound is vacuous: {rounded_up(certificate.risk_bound)}, with "
+            f"{certificate.compression_size} of {certificate.n_samples} rows picked."
+        )
+    method = REGIONS.get(certificate.region or "")
+    return (
+        f"target_risk={certificate.target_risk} was missed, so risk_bound_ is 1.0"
+        + (
+            f"; {method} is still certified."
+            if certificate.region_threshold is not None
+            else " and nothing is certified."
+        )
+    )
+
+
+def _unscored(history: list[Round]) -> str:
+    count = sum(entry.losses.count(math.inf) for entry in history)
+    return (
+        f"{count} picks had an infinite loss: they raised when scored, gave NaN, or "
+        "had a label unknown to the model. "
+        if count
+        else ""
+    )
+
+
+def _useless_cut_off(problem: Problem, fit: Fit) -> str:
+    """Say why, if nearly all rows of the other classes get the target class."""
+    label, cut_off = problem.settings.target_class, fit.threshold
+    if label is None or cut_off is None or cut_off == np.inf:
+        return ""
+    table, certifying = problem.table, problem.all_certifying
+    others = certifying[~problem.loss.ranked(table.y[certifying])][:_SAMPLE_SIZE]
+    if not len(others):
+        return ""
+    # A row gets the class if its loss, were it of that class, is within the cut-off.
+    losses = fit.predictor.losses(table.X, np.full_like(table.y, label), others).losses
+    if (share := np.mean(losses <= cut_off)) < _NEARLY_ALL:
+        return ""
+    if np.mean(losses < cut_off - _TIED * (1 + abs(cut_off))) < _NEARLY_ALL:
+        cause = (
+            "The scores are tied: the estimator gives some rows of that class the same "
+            "low score as the others, so no cut-off can part them. Use an estimator "
+            "with finer scores, such as logistic regression, a booster, or trees with "
+            "a larger min_samples_leaf"
+        )
+    else:
+        cause = (
+            "The labels are too noisy for this target: some rows of that class score "
+            "as low as nearly any other row. Check their labels, add features"
+        )
+    return (
+        f"The cut-off admits nearly every row: predict gives {label!r} for {share:.0%} "
+        f"of the other classes' rows, so the certificate is true but of little use. "
+        f"{cause}, or raise target_risk."
+    )
+
+
+def _shared_width(problem: Problem, trainee: EstimatorTrainee) -> str:
+    """Say so, if one output's typical error is ten times another's."""
+    y, rows = problem.table.y, problem.split.pretraining[:_SAMPLE_SIZE]
+    is_plain = isinstance(problem.loss, AbsoluteError) and not problem.loss.scales
+    if not is_plain or y[0].size == 1 or not len(rows):
+        return ""
+    errors = trainee.absolute_errors(rows)
+    if not len(errors := errors[np.isfinite(errors).all(axis=1)]):
+        return ""
+    sizes, spreads = errors.mean(axis=0), y[rows].reshape(len(rows), -1).std(axis=0)
+    what = "typical errors"
+    if (sizes <= _EXACT * spreads).all():  # A tree, say, fits its own rows exactly.
+        sizes, what = spreads, "standard deviations"
+    if sizes.max() <= _RATIO * sizes.min():
+        return ""
+    return (
+        f"All outputs share one interval width, but their {what} on the pretraining "
+        f"rows range from {sizes.min():.3g} (output {sizes.argmin()}) to "
+        f"{sizes.max():.3g} (output {sizes.argmax()}). The certificate holds, and says "
+        "little about the smaller one. Pass scale_estimator=DummyRegressor() to give "
+        "each output its own width."
+    )

@@ -1,0 +1,259 @@
+"""An estimator's ``fit``, step by step."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import validate_data
+
+from p2l_sklearn._fingerprint import fingerprint, labels_fingerprint, row_hashes
+from p2l_sklearn._fit.arguments import (
+    FitArguments,
+    check_fit_params,
+    check_parameters,
+    check_seen,
+    check_units,
+    make_loss,
+    only_certifies,
+    route,
+)
+from p2l_sklearn._fit.concerns import bias_warning, concerns
+from p2l_sklearn._fit.inputs import Table, check_rows, check_unusual_values, make_table
+from p2l_sklearn._fit.provenance import check_initial_rows, trained_part_caveats
+from p2l_sklearn._fit.record import (
+    Fit,
+    P2LEstimator,
+    base_of,
+    forget_fit,
+    keep_fit,
+    settings_of,
+    task_for,
+)
+from p2l_sklearn._fit.scale import with_scale
+from p2l_sklearn._fit.training import EstimatorTrainee, Problem
+from p2l_sklearn._fit.tuning import Forecasts, choose
+from p2l_sklearn._isolation import derive, draw_seed, each_warning_once, progress_bar
+from p2l_sklearn._loop.loop import Goal, Outcome, Schedule, certificate_for, run
+from p2l_sklearn._loop.split import Split, draw_split
+from p2l_sklearn._model.composite import final_estimator, is_net
+from p2l_sklearn._model.losses import Loss
+from p2l_sklearn._model.tasks import Task
+from p2l_sklearn._refit.learner import Learner
+from p2l_sklearn._refit.refitter import (
+    Templates,
+    choose_resuming,
+    choose_reweighting,
+    learner_for,
+    make_template,
+    suited_learner,
+)
+from p2l_sklearn._rows import has_columns, plain_label
+from p2l_sklearn.bounds import share_of
+from p2l_sklearn.certificate import Certificate, Round
+
+_SAMPLE_SIZE = 32
+
+
+class Abandoned(Exception):
+    """A search's candidate has made too many picks to win."""
+
+
+def fit_estimator(
+    estimator: P2LEstimator,
+    arguments: FitArguments,
+    n_candidates: int = 1,
+    to_beat: float = math.inf,
+) -> list[str]:
+    """Fit the estimator in place, and return what to warn the user of.
+
+    A search gives the number of candidates that share delta, and its best bound yet.
+    An error leaves an earlier fit as it was. Ctrl-C leaves none.
+    """
+    try:
+        problem = make_problem(estimator, arguments)  # Check, and split.
+        fit, messages = _solve(problem, n_candidates, to_beat)
+    except KeyboardInterrupt:
+        forget_fit(estimator)
+        raise
+    forget_fit(estimator)
+    if has_columns(problem.table.X):
+        validate_data(estimator, problem.table.X, skip_check_array=True)
+    keep_fit(estimator, fit)
+    return messages
+
+
+def _solve(
+    problem: Problem, n_candidates: int, to_beat: float
+) -> tuple[Fit, list[str]]:
+    settings, split, learner = problem.settings, problem.split, problem.templates.suited
+
+    with (
+        each_warning_once(),
+        progress_bar(settings.verbose, "Pick-to-Learn", " picks") as show,
+    ):
+        trainee = EstimatorTrainee(problem, split)  # Pretrain.
+        forecasts = Forecasts(
+            split,
+            partial(EstimatorTrainee, problem),
+            trainee.count_failing,
+            learner.can_resume,
+            learner.is_slow,
+            learner.gains_from_budget,
+        )
+        level = share_of(float(settings.delta), n_candidates)
+        goal, schedule = choose(settings, problem.loss, level, forecasts)
+        certify = partial(_certificate, problem, trainee, goal, n_candidates)
+
+        def on_round(history: list[Round]) -> None:
+            last = history[-1]  # No bound is shown: only the last one is a certificate.
+            show(len(last.picks), round=last.n_refits, failing=last.n_failing)
+            # Only the open-ended loop has a bound that each round makes worse.
+            if to_beat < 1 and last.refit and goal.most_refitted is None:
+                so_far = Outcome(
+                    history, "few_failures", goal.threshold, goal.threshold
+                )
+                if certify(so_far).risk_bound > to_beat:
+                    raise Abandoned
+
+        outcome = run(trainee, split.certifying, goal, schedule, on_round)  # Loop.
+        fit = _record(problem, trainee, goal, schedule, outcome, certify(outcome))
+        return fit, concerns(problem, trainee, fit)
+
+
+def make_problem(estimator: P2LEstimator, arguments: FitArguments) -> Problem:
+    """Check the parameters and the rows, split the rows, and fit any error scale."""
+    task = task_for(estimator, arguments.y)
+    caveats = check_parameters(estimator, task)
+    settings = settings_of(estimator)
+    base, loss = base_of(settings, task), make_loss(settings, task)
+    X, y = check_rows(arguments.X, arguments.y, base, task)
+    arguments = route(settings, base, arguments._replace(y=y))
+    table = make_table(X, y, arguments.params, settings, base)
+    caveats += check_fit_params(table, arguments, base, task)
+
+    seed = draw_seed(settings.random_state)
+    units = check_units(arguments.groups, len(y), settings.shuffle)
+    seen = check_seen(arguments.seen, units, len(y))
+    split = draw_split(
+        units, settings.pretrain_size, settings.shuffle, derive(seed, 0), seen
+    )
+    inherited, overlap = check_initial_rows(
+        task.as_estimator(settings.initial_estimator), table, split
+    )
+    if not (ranked := split.within(loss.ranked(y))).n:
+        raise ValueError(
+            "No certifying row is of target_class. The labels in y are "
+            f"{np.unique(y).tolist()[:20]}. Name one of them, with the same "
+            "type, or pass more rows of that class."
+        )
+
+    templates, reweights = _templates(settings, task, loss, table, split, seed)
+    clones = [templates.first, templates.refit, settings.scale_estimator]
+    caveats += trained_part_caveats(clones, table.params) + overlap
+    if not only_certifies(settings):
+        check_unusual_values(table, split.pretraining, templates)
+    problem = Problem(
+        settings=settings,
+        task=task,
+        table=table,
+        split=ranked,
+        all_certifying=split.certifying,
+        loss=loss,
+        templates=templates,
+        reweights=reweights,
+        seed=seed,
+        hashes=row_hashes(X, y),
+        inherited=inherited,
+        caveats=caveats,
+    )
+    if settings.scale_estimator is None:
+        return problem
+    with each_warning_once():
+        return with_scale(problem, arguments.groups)
+
+
+def _templates(
+    settings: P2LEstimator,
+    task: Task,
+    loss: Loss,
+    table: Table,
+    split: Split,
+    seed: int,
+) -> tuple[Templates, bool]:
+    """Decide how to refit, and whether with weights. No certifying row has a say."""
+    base, changes = base_of(settings, task), settings.refit_params or {}
+    initial = task.as_estimator(settings.initial_estimator)
+    initial = initial.estimator if isinstance(initial, FrozenEstimator) else initial
+    first = make_template(base, derive(seed, 1))
+    refit = make_template(base, derive(seed, 1), changes) if changes else first
+    reweights = choose_reweighting(first, settings.reweight, task)
+    is_plain = loss.reads_outputs_alone and not (table.params or changes or reweights)
+    suited = suited_learner(
+        first, is_plain, len(task.classes(table.y[split.pretraining]))
+    )
+    resumes = choose_resuming(first, suited, settings.warm_start, changes)
+    make: Callable[[], Learner] = partial(Learner, task, loss)
+    # A net needs its learner to convert X and y, and weights must reach the last step.
+    if resumes or reweights or is_net(final_estimator(first)):
+        may_restart = settings.warm_start == "auto" and not changes
+        make = partial(learner_for, first, partial(suited, task, loss, may_restart))
+    return Templates(first, refit, initial, make, resumes, suited), reweights
+
+
+def _certificate(
+    problem: Problem,
+    trainee: EstimatorTrainee,
+    goal: Goal,
+    n_candidates: int,
+    outcome: Outcome,
+) -> Certificate:
+    return certificate_for(
+        goal,
+        outcome,
+        problem.split,
+        region=problem.loss.region(goal.size is not None),
+        failure=problem.loss.failure(outcome.threshold),
+        n_trained=int(np.isin(outcome.picks, trainee.trained_on).sum()),
+        delta=float(problem.settings.delta),
+        n_candidates=n_candidates,
+        target_class=plain_label(problem.settings.target_class),
+        caveats=problem.caveats,
+        fingerprint=fingerprint(problem.hashes),
+    )
+
+
+def _record(
+    problem: Problem,
+    trainee: EstimatorTrainee,
+    goal: Goal,
+    schedule: Schedule,
+    outcome: Outcome,
+    certificate: Certificate,
+) -> Fit:
+    predictor, inherited = trainee.finish(outcome), problem.inherited
+    sample = problem.split.certifying[:_SAMPLE_SIZE].copy()
+    if len(inherited):  # Or isin would sort all the hashes for nothing.
+        inherited = np.unique(inherited[~np.isin(inherited, problem.hashes)])
+    return Fit(
+        predictor=replace(predictor, region_threshold=certificate.region_threshold),
+        certificate=certificate,
+        threshold=outcome.threshold,
+        history=outcome.history,
+        settings=problem.settings,
+        seed=problem.seed,
+        goal=goal,
+        schedule=schedule,
+        reweights=problem.reweights,
+        n_rows=len(problem.table.y),
+        pretraining=problem.split.pretraining.copy(),
+        certifying=np.sort(problem.all_certifying),
+        picks=outcome.picks,
+        sample_rows=sample,
+        sample_losses=trainee.losses(sample).losses,
+        known_rows=np.concatenate([problem.hashes, inherited]),
+        labels_fingerprint=labels_fingerprint(problem.table.y),
+        bias_warning=bias_warning(problem, trainee),
+    )

@@ -1,0 +1,254 @@
+"""An estimator as the loop sees it, with training and scoring kept apart."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from p2l_sklearn._fingerprint import Hashes
+from p2l_sklearn._fit.inputs import Table
+from p2l_sklearn._fit.record import P2LEstimator
+from p2l_sklearn._fit.weights import StandInWeights
+from p2l_sklearn._isolation import derive, global_seeds, passing_on_interrupts
+from p2l_sklearn._loop.loop import Outcome, RowLosses
+from p2l_sklearn._loop.split import Positions, Split
+from p2l_sklearn._model.composite import has_finite_scores, has_unknown_code
+from p2l_sklearn._model.losses import Loss, absolute_errors
+from p2l_sklearn._model.predictor import Predictor
+from p2l_sklearn._model.tasks import CLASSIFICATION, Task
+from p2l_sklearn._refit.learner import Learner
+from p2l_sklearn._refit.refitter import Refitter, Templates
+from p2l_sklearn._rows import chunks, gather_losses, map_rows, skip_failing_rows, take
+from p2l_sklearn.bounds import Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """The checked rows, their split, what counts as failure, and what to train."""
+
+    settings: P2LEstimator
+    task: Task
+    table: Table
+    split: Split  # Its certifying units are those that the loop may pick.
+    all_certifying: Positions  # With target_class, those of other classes too.
+    loss: Loss
+    templates: Templates
+    reweights: bool
+    seed: int
+    hashes: Hashes  # Of each row.
+    inherited: Hashes  # Of the rows that the initial model has seen.
+    caveats: list[str]
+
+
+class EstimatorTrainee:
+    """Hands copies of the training list to the refitter, which sees nothing else.
+
+    The other rows are only scored, by code that trains nothing.
+    """
+
+    def __init__(self, problem: Problem, split: Split) -> None:
+        """Fit the first model, on the split's pretraining rows."""
+        self._problem, self._split = problem, split
+        templates, table, loss = problem.templates, problem.table, problem.loss
+        self._has_unknown_code = has_unknown_code(
+            templates.first, templates.initial, problem.settings.scale_estimator
+        )
+        # A row that is predicted rightly can still fail, by a NaN among its scores.
+        self._can_skip_passing_rows = (
+            templates.initial is None
+            and loss.reads_outputs_alone
+            and has_finite_scores(templates.first)
+        )
+        self.refitter = Refitter(templates, problem.task, loss)
+        self.scorer = RowScorer(table, split.certifying)
+        if problem.reweights:
+            has_classes = problem.task is CLASSIFICATION
+            strata = table.y if has_classes else np.zeros(len(table.y))
+            self._weights = StandInWeights(split, strata, loss.ranked(table.y))
+            self._pretraining = RowScorer(table, self._weights.units, keeps_copy=False)
+        self._training_rows = split.pretraining
+        with self.seeded():
+            self.refitter.pretrain(table.training_list(self._training_rows))
+
+    @property
+    def trained_on(self) -> Positions:
+        """The rows of the current model. They lack any picks whose refit raised."""
+        return self._training_rows[: self.refitter.n_trained]
+
+    @property
+    def predictor(self) -> Predictor:
+        """The model that would be returned now, before any threshold is built in."""
+        problem = self._problem
+        kernel_rows = self.trained_on if problem.table.pairwise else None
+        return Predictor(
+            problem.task.name, problem.loss, self.refitter.model(), kernel_rows
+        )
+
+    def refit(self, picks: Positions) -> str:
+        """Refit on the pretraining rows and all picks, and say how it went."""
+        table, weights = self._problem.table, None
+        if self._problem.reweights:
+            # Each in batches of its own, so that no unpicked row can touch a weight.
+            # Only the last pick matters, but some models can't score a lone row.
+            scorers = self._pretraining, RowScorer(table, picks[-2:])
+            weights = self._weights.update(picks, *map(self._all_losses, scorers))
+        self._training_rows = self._split.training(picks)
+        data = replace(table.training_list(self._training_rows), weights=weights)
+        with self.seeded():
+            return self.refitter.refit(self._problem.templates.refit, data)
+
+    def fast_losses(self, rows: Positions) -> RowLosses | None:
+        """Score rows through the learner, if it resumes and so can cache."""
+        learner = self._fast_learner
+        if not (learner and self._problem.templates.resumes):
+            return None
+        with self.seeded():
+            return self.scorer.by_learner(learner, rows)
+
+    def losses(self, rows: Positions, all_losses: bool = True) -> RowLosses:
+        """Score rows by the model that would be returned now."""
+        table, all_losses = (
+            self._problem.table,
+            all_losses or not self._can_skip_passing_rows,
+        )
+        with self.seeded():
+            found = self.predictor.losses(
+                table.X,
+                table.y,
+                rows,
+                all_losses,
+                self.scorer.batches(rows),
+                self.scorer.note,
+            )
+        if self.refitter.is_constant:  # It raises if fitted on no rows: no surprise.
+            self.scorer.first_error = None
+        return found
+
+    def rounding_allowance(self, picks: Positions, loss: float) -> float:
+        """Return what another batch could add to the last pick's loss."""
+        table, typical = self._problem.table, self._split.training(picks)
+        # A few rows near the threshold, and a few others in case those can't be scored.
+        rows = np.concatenate([picks[-4:], self._split.pretraining[:3]])
+        with self.seeded():
+            return self.predictor.rounding_allowance(
+                table.X, table.y, rows, loss, typical
+            )
+
+    def count_failing(self, rows: Positions) -> int:
+        """Count the failing rows among any rows, by the fastest way."""
+        if self._fast_learner and self._problem.templates.resumes:
+            return self._all_losses(RowScorer(self._problem.table, rows)).n_failing
+        return self.losses(rows, all_losses=False).n_failing
+
+    def absolute_errors(self, rows: Positions) -> Floats:
+        """Return a regressor's errors, rows by outputs, with NaN where it raises."""
+        X, y = self._problem.table.X, self._problem.table.y
+
+        def errors(batch: Positions) -> Floats:
+            inputs = predictor.inputs(take(X, batch))
+            return absolute_errors(
+                predictor.loss.read(predictor.model, inputs), y[batch]
+            )
+
+        with self.seeded():
+            predictor = self.predictor
+            return map_rows(errors, X, rows, np.nan).reshape(len(rows), -1)
+
+    def finish(self, outcome: Outcome) -> Predictor:
+        """Return the certified predictor, unless the final model can't be certified."""
+        task, table, split = self._problem.task, self._problem.table, self._split
+        is_long_enough = 2 * len(self._training_rows) + 1 >= len(table.y)
+        if self.refitter.is_constant and is_long_enough:  # Half of X, or more.
+            self.refitter.raise_if_never_fitted()
+        with self.seeded():
+            predictor = self.predictor
+            if self._has_unknown_code:
+                # Certifying rows serve only if needed, and can only make the fit raise.
+                rows = np.concatenate([split.pretraining_units, split.certifying])
+                predictor.check_row_wise(table.X, rows)
+        model = predictor.model
+        if task is CLASSIFICATION and not len(getattr(model, "classes_", table.y)):
+            # A constant that was fitted on no rows fails them all, and certifies
+            # nothing. So it may take a label from y, to be able to predict.
+            model = task.constant_model().fit(None, task.classes(table.y)[:1])
+        model = predictor.loss.certified_model(model, outcome.threshold)
+        return replace(
+            predictor, model=model, classes=task.output_classes(table.y, model)
+        )
+
+    @contextmanager
+    def seeded(self) -> Iterator[None]:
+        """Seed by the list's length, so that no draw depends on the rows scored."""
+        seeds: Any = nullcontext()
+        if self._has_unknown_code:
+            size = len(self._training_rows)
+            seeds = global_seeds(derive(derive(self._problem.seed, 2), size))
+        with seeds, passing_on_interrupts():
+            yield
+
+    @property
+    def _fast_learner(self) -> Learner | None:
+        problem = self._problem
+        may = problem.loss.reads_outputs_alone and not problem.table.pairwise
+        return self.refitter.learner if may else None
+
+    def _all_losses(self, scorer: "RowScorer") -> RowLosses:
+        """Score all of a scorer's rows, by the fastest way."""
+        table, rows = self._problem.table, scorer.rows
+        with self.seeded():
+            if learner := self._fast_learner:
+                return scorer.by_learner(learner, rows)
+            batches = scorer.batches(rows)
+            return self.predictor.losses(
+                table.X, table.y, rows, True, batches, scorer.note
+            )
+
+
+class RowScorer:
+    """What is kept between rounds to score a fixed set of rows faster."""
+
+    def __init__(self, table: Table, rows: Positions, keeps_copy: bool = True) -> None:
+        """Without ``keeps_copy``, rows that need no conversion are not kept twice."""
+        self._table, self.rows, self._keeps_copy = table, rows, keeps_copy
+        self._prepared_by: Learner | None = None
+        self._prepared: list[tuple[Positions, Any]] = []  # Batches, with their X.
+        self._raised: set[int] = set()  # The rows that raised last time.
+        self.first_error: Exception | None = None
+
+    def batches(self, rows: Positions) -> list[Positions]:
+        """Try alone the rows that raised last time, which saves searching for them."""
+        rows = np.sort(rows)
+        raised, self._raised = np.isin(rows, list(self._raised)), set()
+        return [*chunks(self._table.X, rows[~raised]), *rows[raised, None]]
+
+    def note(self, row: int, error: Exception) -> None:
+        """Remember that a row raised."""
+        self._raised.add(row)
+        self.first_error = self.first_error or error.with_traceback(None)
+
+    def by_learner(self, learner: Learner, rows: Positions) -> RowLosses:
+        """Score rows by the learner's faster way, from a copy that is prepared once."""
+        table = self._table
+
+        def prepare(part: Positions, to_keep: bool = True) -> Any:
+            X = take(table.X, part)
+            prepared = learner.prepare(X, share=len(part) / len(self.rows))
+            return (
+                None if to_keep and prepared is X and not self._keeps_copy else prepared
+            )
+
+        def score(part: Positions) -> RowLosses:
+            X = kept if part is batch and kept is not None else prepare(part, False)
+            return learner.loss.of_outputs(learner.outputs(X), table.y[part])
+
+        if learner is not self._prepared_by:
+            self._prepared_by, self._prepared = learner, []  # Free the old copy first.
+            self._prepared += skip_failing_rows(
+                prepare, self.batches(self.rows), self.note
+            )
+        found: list[tuple[Positions, RowLosses]] = []
+        for batch, kept in self._prepared:  # noqa: B007
+            found += skip_failing_rows(score, [batch], self.note)
+        return gather_losses(found, rows)

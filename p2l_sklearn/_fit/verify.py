@@ -1,0 +1,144 @@
+"""Checking that the rows are those of a fit, and that its model has not changed."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p2l_sklearn._fingerprint import fingerprint, row_hashes
+from p2l_sklearn._fit.inputs import check_X
+from p2l_sklearn._fit.record import Fit
+from p2l_sklearn._loop.loop import RowLosses, round_up
+from p2l_sklearn._loop.split import Mask
+from p2l_sklearn._rows import n_rows
+from p2l_sklearn.wrappers import ConstantClassifier, CutOffClassifier, CutOffDetector
+
+# A single-precision model's last digits depend on which rows share a batch.
+RELATIVE_TOLERANCE = 1e-4
+_ROWS_MEASURED = 12
+_MOST_ROUNDING = 0.05  # As a share of the typical loss. More is a real difference.
+
+
+def are_same_rows(fit: Fit, X: Any, y: NDArray[Any]) -> bool | None:
+    """Tell whether these are the fit's rows, in order. None if it kept no record."""
+    if fit.certificate.fingerprint is None:
+        return None
+    if not n_rows(X) == len(y) == fit.n_rows:
+        return False
+    hashes = (fit.hash_rows or row_hashes)(X, y)
+    return fingerprint(hashes) == fit.certificate.fingerprint
+
+
+def fitted_rows(fit: Fit, X: Any, y: Any) -> tuple[Any, NDArray[Any]]:
+    """Return X and y as the fit read them, and refuse any other rows."""
+    X = check_X(X, fit.base)
+    y = fit.predictor.task.check_y(y, fit.base, n_rows(X) or 0)
+    are_same = are_same_rows(fit, X, y)
+    if are_same is None:
+        raise ValueError(
+            f"This model is from release {fit.certificate.versions['p2l_sklearn']}, "
+            "which kept no fingerprint of its rows, so they can't be verified. "
+            "Fit it again."
+        )
+    if not are_same:
+        raise ValueError(
+            f"These are not the {fit.n_rows} rows that the model was fitted on, in "
+            "their order. A report is no test on new rows: pass the X and y that fit "
+            "had."
+        )
+    return X, y
+
+
+def verified_losses(fit: Fit, X: Any, y: NDArray[Any]) -> RowLosses:
+    """Score ``fit.certifying``, and raise if the model has changed since its fit.
+
+    A row fails here as the certificate defines it, by any threshold that was found.
+    """
+    if isinstance(fit.predictor.model, ConstantClassifier) and not (
+        len(fit.pretraining) or len(fit.history) > 1
+    ):
+        raise ValueError(
+            "The model was fitted on no rows, so there is nothing to report on. Raise "
+            "pretrain_size or max_rounds, or pass a trained initial_estimator."
+        )
+    scored = fit.predictor.losses(X, y, fit.certifying)
+    fails = scored.fails
+    if fit.predictor.loss.finds_threshold and fit.threshold is not None:
+        fails = fails | (scored.losses > fit.threshold)
+    tolerance = rounding_tolerance(fit, X, y)
+    if not (
+        _agrees_with_itself(fit, y)
+        and _has_same_losses(fit, scored, tolerance)
+        and _has_same_failures(fit, RowLosses(fails, scored.losses), y, tolerance)
+    ):
+        raise ValueError(
+            "The model has changed since its fit: it no longer scores its "
+            "certifying rows as it did. Fit it again."
+        )
+    return RowLosses(fails, scored.losses)
+
+
+def rounding_tolerance(fit: Fit, X: Any, y: NDArray[Any]) -> float:
+    """Measure how far this model's losses can be from the stored ones, by rounding."""
+    stored = np.abs([*fit.sample_losses, *fit.last_round.losses])
+    if not len(stored := stored[np.isfinite(stored)]):
+        return 0.0
+    rows = np.concatenate([fit.sample_rows, fit.picks])[:_ROWS_MEASURED]
+    allowance = fit.predictor.rounding_allowance(X, y, rows, 0.0, rows)
+    return min(allowance, _MOST_ROUNDING * float(np.median(stored)))
+
+
+def differ(stored: NDArray[Any], new: NDArray[Any], tolerance: float = 0.0) -> Mask:
+    """Mark the numbers that differ by more than rounding, at their typical size."""
+    finite = np.abs(stored[np.isfinite(stored)])
+    scale = np.median(finite) if finite.size else 0.0
+    tolerance += RELATIVE_TOLERANCE * scale
+    agree: Mask = np.isclose(stored, new, RELATIVE_TOLERANCE, tolerance, equal_nan=True)
+    return ~agree
+
+
+def _agrees_with_itself(fit: Fit, y: NDArray[Any]) -> bool:
+    model, picks = fit.predictor.model, [r for each in fit.history for r in each.picks]
+    is_cut = isinstance(model, CutOffClassifier | CutOffDetector)
+    n_ranked = np.count_nonzero(fit.predictor.loss.ranked(y[fit.certifying]))
+    return bool(
+        picks == fit.picks.tolist()
+        and len(picks) == fit.certificate.compression_size
+        and n_ranked == fit.certificate.n_samples
+        and (not is_cut or model.cut_off == fit.threshold)
+    )
+
+
+def _has_same_losses(fit: Fit, scored: RowLosses, tolerance: float) -> bool:
+    """Compare the losses that the fit kept: of a few rows, and of the last picks."""
+    last = fit.last_round
+    rows = np.array([*fit.sample_rows, *last.picks], dtype=np.intp)
+    stored = np.array([*fit.sample_losses, *last.losses])
+    now = scored.among(np.searchsorted(fit.certifying, rows))
+    # A row that only the faster scoring failed was stored with a loss of zero.
+    is_known = now.fails | (np.arange(len(rows)) < len(fit.sample_rows))
+    return not differ(stored[is_known], round_up(now.losses)[is_known], tolerance).any()
+
+
+def _has_same_failures(
+    fit: Fit, scored: RowLosses, y: NDArray[Any], tolerance: float
+) -> bool:
+    """Compare the rows that fail with the counts that the fit stored.
+
+    Rounding may move a row near the threshold across it. On another machine, it may
+    also change the prediction for a row on the boundary, so one more is allowed.
+    """
+    rows, loss, fails = fit.certifying, fit.predictor.loss, scored.fails
+    is_near = np.zeros(len(rows), dtype=bool)
+    if fit.threshold is not None:
+        is_near = np.isclose(scored.losses, fit.threshold, rtol=0, atol=tolerance)
+    unpicked = loss.ranked(y[rows]) & ~np.isin(rows, fit.picks)
+    # No unpicked row fails, unless a target was missed and nothing is certified.
+    if fit.certificate.risk_bound < 1 and (fails & unpicked & ~is_near).sum() > 1:
+        return False
+    if loss.finds_threshold:  # There was no threshold yet, so no count to compare.
+        return True
+    *earlier, last = fit.history
+    in_last = ~np.isin(rows, [row for entry in earlier for row in entry.picks])
+    change = abs(fails[in_last].sum() - last.n_failing)
+    return bool(change <= 1 + is_near[in_last].sum())

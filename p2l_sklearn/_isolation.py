@@ -1,0 +1,193 @@
+"""Running the user's code inside the loop: its errors, seeds, warnings and Ctrl-C."""
+
+import random
+import re
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any, Self
+
+import numpy as np
+
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|not enough memory|can't allocate memory|bad.alloc|ALLOC_FAILED"
+)
+_GLOBALS_IN_USE = threading.RLock()
+
+
+class SetupError(ValueError):
+    """A mistake that no choice of rows can mend, so it always ends the fit."""
+
+
+class Attempt:
+    """A block of code that may fail because of the rows that it was given.
+
+    Such an error is kept in ``error`` and not raised, so that the loop can go on.
+    Running out of memory depends on the other rows in the batch, so it can't be blamed
+    on one. A warning is raised only if the user has asked for that. Both end the fit.
+    """
+
+    error: Exception | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
+        if isinstance(error, Exception) and not (
+            isinstance(error, SetupError | Warning) or is_out_of_memory(error)
+        ):
+            self.error = error
+        return self.error is not None
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Tell whether memory ran out. torch and the boosters raise no MemoryError."""
+    return (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or _OUT_OF_MEMORY.search(str(error)) is not None
+    )
+
+
+def draw_seed(random_state: Any) -> int:
+    """Turn ``random_state`` into an integer, without NumPy's global generator."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    return int(random_state)
+
+
+def derive(seed: int, *purpose: int) -> int:
+    """Return a seed of its own for one purpose."""
+    sequence = np.random.SeedSequence(seed, spawn_key=purpose)
+    return int(sequence.generate_state(1)[0] >> 1)
+
+
+@contextmanager
+def global_seeds(seed: int) -> Iterator[None]:
+    """Seed the global generators for a while, then put them back as they were."""
+    with _GLOBALS_IN_USE, ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        random.seed(seed)
+        np.random.seed(seed)
+        if torch := sys.modules.get("torch"):
+            generators = [torch.default_generator]
+            if torch.cuda.is_initialized():
+                generators += torch.cuda.default_generators
+            for generator in generators:
+                restore.callback(generator.set_state, generator.get_state())
+                generator.manual_seed(seed)
+            if torch.backends.mps.is_available():  # Apple's GPU.
+                restore.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
+                torch.mps.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def passing_on_interrupts() -> Iterator[None]:
+    """Make Ctrl-C stop a fit, even where the base estimator swallows it."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(
+        handler
+    ):
+        yield
+        return
+    interrupts: list[KeyboardInterrupt] = []
+
+    def note(number: int, frame: FrameType | None) -> None:
+        try:
+            handler(number, frame)
+        except KeyboardInterrupt as interrupt:
+            interrupts.append(interrupt)
+            raise
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if interrupts:
+            raise interrupts[0]
+
+
+# ``warnings.catch_warnings`` swaps process-wide state, and two overlapping uses leave
+# it swapped for good. The following changes no filter, and leaves other threads alone.
+Held = list[tuple[Any, ...]]  # The arguments of showwarning.
+_held: ContextVar[Held | None] = ContextVar("held", default=None)
+_lock = threading.Lock()
+_holders: list[Held] = []
+
+
+class _Interceptor:
+    """Takes the place of ``warnings.showwarning`` while any thread holds warnings."""
+
+    def __init__(self, show: Callable[..., None]) -> None:
+        self.show = show
+
+    def __call__(self, *arguments: Any) -> None:
+        if (held := _held.get()) is None:
+            self.show(*arguments)
+        else:
+            held.append(arguments)
+
+
+@contextmanager
+def holding_warnings() -> Iterator[Held]:
+    """Collect this thread's warnings that pass the user's filters, unshown."""
+    held: Held = []
+    with _lock:
+        _holders.append(held)
+        if not isinstance(warnings.showwarning, _Interceptor):
+            warnings.showwarning = _Interceptor(warnings.showwarning)  # type: ignore[assignment]
+    token = _held.set(held)
+    try:
+        yield held
+    finally:
+        _held.reset(token)
+        with _lock:
+            _holders.pop()
+            if not _holders and isinstance(warnings.showwarning, _Interceptor):
+                warnings.showwarning = warnings.showwarning.show
+
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """Hold back the warnings, then show one of each."""
+    held: Held = []
+    try:
+        with holding_warnings() as held:
+            yield
+    finally:
+        # Counts and losses in the text differ from round to round.
+        firsts: dict[tuple[type, str], tuple[Any, ...]] = {}
+        for item in held:
+            text = re.sub(r"[-+.\d]+(e[-+]\d+)?", "", str(item[0]))
+            firsts.setdefault((item[1], text), item)
+        for item in firsts.values():
+            warnings.showwarning(*item)
+
+
+@contextmanager
+def progress_bar(
+    verbose: int, title: str, unit: str, total: int | None = None
+) -> Iterator[Callable[..., None]]:
+    """Yield a function that advances a bar by a count, and shows its keywords."""
+    if not verbose:
+        yield lambda count, **status: None
+        return
+    from tqdm.auto import tqdm  # In a notebook, the import itself can warn.
+
+    with tqdm(desc=title, unit=unit, total=total) as bar:
+
+        def advance(count: int, **status: int) -> None:
+            bar.set_postfix(status, refresh=False)
+            bar.update(count)
+
+        yield advance

@@ -1,1 +1,0 @@
-"""One small learner for each way of refitting, and the refitter that drives them."""

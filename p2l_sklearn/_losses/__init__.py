@@ -1,1 +1,0 @@
-"""Each loss, with the set or interval that inverts it."""

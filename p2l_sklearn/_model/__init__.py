@@ -1,0 +1,1 @@
+"""What a fitted model says about a row, and when that row fails. It trains nothing."""

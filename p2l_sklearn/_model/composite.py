@@ -1,0 +1,183 @@
+"""Looking inside Pipelines, searches and other composite estimators."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import BaseEstimator, clone
+from sklearn.compose import make_column_selector
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.svm import SVC
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
+
+from p2l_sklearn._rows import library
+
+_FINITE = (
+    SVC,
+    KNeighborsClassifier,
+    RandomForestClassifier,
+    HistGradientBoostingClassifier,
+)
+_WELL_BEHAVED = {"sklearn", "xgboost", "lightgbm"}
+
+
+def layers(model: Any) -> Iterator[Any]:
+    """Yield a model, then each that it hands its rows to and whose answer it returns.
+
+    That leads through Pipelines, frozen models and fitted searches.
+    """
+    while model is not None:
+        yield model
+        if isinstance(model, Pipeline):
+            model = model.steps[-1][1]
+        elif isinstance(model, FrozenEstimator):
+            model = model.estimator
+        else:
+            model = getattr(model, "best_estimator_", None)
+
+
+def last_step(
+    estimator: Any, may_open: Callable[[Pipeline], bool] = lambda _: True
+) -> tuple[Any, str]:
+    """Open Pipelines down to the last step. Return it, and its parameters' prefix."""
+    prefix = ""
+    while isinstance(estimator, Pipeline) and may_open(estimator):
+        name, estimator = estimator.steps[-1]
+        prefix += f"{name}__"
+    return estimator, prefix
+
+
+def final_estimator(estimator: Any) -> Any:
+    """Return the last step of a Pipeline, or the estimator itself."""
+    return last_step(estimator)[0]
+
+
+def steps_ahead(model: Any) -> list[Any]:
+    """Return a Pipeline's steps but the last. Any other model has none."""
+    return [step for _, step in model.steps[:-1]] if isinstance(model, Pipeline) else []
+
+
+def transform(steps: Iterable[Any], X: Any) -> Any:
+    """Pass X through fitted steps.
+
+    They are taken one by one, as a Pipeline that ends in a stateless step refuses
+    to transform: it looks unfitted.
+    """
+    for step in steps:
+        if not is_passthrough(step):
+            X = step.transform(X)
+    return X
+
+
+def is_passthrough(step: Any) -> bool:
+    """Tell whether a Pipeline's step is a placeholder, which does nothing."""
+    return step is None or isinstance(step, str)
+
+
+def copy_if_pipeline(model: Any, X: Any) -> Any:
+    """Copy X for a Pipeline, whose steps may work in place on rows read again later."""
+    return deepcopy(X) if isinstance(model, Pipeline) else X
+
+
+def parts(thing: Any) -> Iterator[Any]:
+    """Yield an estimator and all that its parameters hold, outside frozen models."""
+    waiting = [thing]
+    while waiting:
+        thing = waiting.pop()
+        if isinstance(thing, list | tuple | dict):
+            waiting += reversed(thing.values() if isinstance(thing, dict) else thing)
+        elif not isinstance(thing, type):
+            yield thing
+            if hasattr(thing, "get_params") and not isinstance(thing, FrozenEstimator):
+                waiting.append(thing.get_params(deep=False))
+
+
+def clone_any(thing: Any) -> Any:
+    """Clone an estimator, or any parameter that may hold estimators."""
+    try:
+        return clone(thing, safe=False)
+    except RuntimeError:  # Its constructor copies a parameter, as CatBoost's does.
+        if isinstance(thing, dict):
+            return {name: clone_any(value) for name, value in thing.items()}
+        if isinstance(thing, list | tuple):
+            return type(thing)(map(clone_any, thing))
+        return type(thing)(**clone_any(thing.get_params(deep=False)))
+
+
+def tags_of(estimator: Any) -> Tags:
+    """Return an estimator's tags, or the defaults if it declares none."""
+    declares = isinstance(final_estimator(estimator), BaseEstimator)
+    return get_tags(estimator if declares else BaseEstimator())
+
+
+def is_net(thing: object) -> bool:
+    """Tell whether this is a skorch net, without importing skorch."""
+    return "skorch" in sys.modules and isinstance(
+        thing, sys.modules["skorch"].NeuralNet
+    )
+
+
+def has_unknown_code(*estimators: Any) -> bool:
+    """Tell whether any part is from outside scikit-learn, XGBoost and LightGBM.
+
+    Such code may draw from a global generator, or look at other rows in its batch.
+    """
+    return any(map(_is_unknown_code, parts(estimators)))
+
+
+def _is_unknown_code(part: Any) -> bool:
+    if isinstance(part, FrozenEstimator):
+        return has_unknown_code(part.estimator)
+    if not hasattr(part, "fit"):
+        is_stock = isinstance(part, np.ufunc | make_column_selector)
+        return callable(part) and not is_stock
+    # TargetEncoder's random_state is "deprecated", and it shuffles with the global one.
+    is_unseedable = isinstance(getattr(part, "random_state", None), str)
+    return is_unseedable or library(part) not in _WELL_BEHAVED
+
+
+def has_finite_scores(estimator: Any) -> bool:
+    """Tell whether a classifier's scores are never NaN, and cost a second pass."""
+    last = final_estimator(estimator)
+    return type(last) in _FINITE or library(last) in ("xgboost", "lightgbm", "catboost")
+
+
+def addressed(estimator: Any, params: dict[str, Any], groups: Any) -> dict[str, Any]:
+    """Send a plain ``sample_weight`` to the last step, and groups too if it asks.
+
+    With metadata routing, names stay as they are, and groups go where requested.
+    """
+    if get_config()["enable_metadata_routing"]:
+        is_wanted = groups is not None and requested(estimator, ["groups"])
+        return params | {"groups": groups} if is_wanted else params
+    last, prefix = last_step(estimator)
+    named = {
+        prefix + name if name == "sample_weight" else name: value
+        for name, value in params.items()
+    }
+    if groups is not None and (
+        splits_by_group(getattr(last, "cv", None)) or has_fit_parameter(last, "groups")
+    ):
+        named.setdefault(f"{prefix}groups", groups)
+    return named
+
+
+def splits_by_group(cv: Any) -> bool:
+    """Tell whether this is a cross-validator that reads ``groups``."""
+    return bool(get_routing_for_object(cv).consumes("split", ["groups"]))
+
+
+def requested(estimator: Any, names: Iterable[str], method: str = "fit") -> set[str]:
+    """Return the names that metadata routing would hand to this estimator."""
+    try:
+        return set(get_routing_for_object(estimator).consumes(method, names))
+    except NotImplementedError:  # AdaBoost, for one, takes no metadata with routing.
+        return set()

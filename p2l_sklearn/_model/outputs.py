@@ -1,0 +1,164 @@
+"""Reading a fitted model's predictions and scores, whichever shapes it gives them."""
+
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from p2l_sklearn._loop.split import Positions
+from p2l_sklearn._model.composite import copy_if_pipeline, layers
+from p2l_sklearn.bounds import Floats
+
+
+class Outputs(NamedTuple):
+    """A model's outputs on some rows.
+
+    A classifier's ``scores`` have a column for each of its ``classes``, or are one
+    signed score for the second of two. They are None if the model gives none.
+    """
+
+    predictions: NDArray[Any]
+    classes: NDArray[Any] | None = None
+    scores: Floats | None = None
+
+
+def add_scores(
+    predictions: NDArray[Any], model: Any, X: Any, methods: tuple[str, ...]
+) -> Outputs:
+    """Add the scores from the first of these methods that the model has."""
+    classes = getattr(model, "classes_", None)
+    method = next((name for name in methods if hasattr(model, name)), None)
+    if classes is None:
+        return Outputs(predictions)
+    classes = np.asarray(classes)
+    if method is None or len(classes) == 1:
+        return Outputs(predictions, classes)
+    scores = np.asarray(getattr(model, method)(copy_if_pipeline(model, X)), dtype=float)
+    if scores.ndim == 2 and scores.shape[1] == 1:
+        scores = scores[:, 0]
+    if method == "decision_function" and scores.ndim == 2 and is_one_vs_one(model):
+        scores = worst_pairwise_scores(scores, len(classes))
+    if scores.shape[1:] != (len(classes),) and (scores.ndim, len(classes)) != (1, 2):
+        return Outputs(predictions, classes)
+    return Outputs(predictions, classes, scores)
+
+
+def is_one_vs_one(model: Any) -> bool:
+    """Tell whether ``decision_function`` has a column for each pair of classes."""
+    *_, innermost = layers(model)
+    return getattr(innermost, "decision_function_shape", None) == "ovo"
+
+
+def columns_of(labels: NDArray[Any], classes: NDArray[Any]) -> Positions:
+    """Return each label's position among the classes, or -1."""
+    columns = np.full(len(labels), -1, dtype=np.intp)
+    for column, label in enumerate(classes):
+        columns[labels == label] = column
+    return columns
+
+
+def worst_pairwise_scores(pairs: Floats, n_classes: int) -> Floats:
+    """Turn one-against-one scores into each class's worst against any other."""
+    scores = np.full((len(pairs), n_classes), np.inf)
+    for column, (i, j) in zip(pairs.T, combinations(range(n_classes), 2), strict=False):
+        scores[:, i] = np.minimum(scores[:, i], column)
+        scores[:, j] = np.minimum(scores[:, j], -column)
+    return scores
+
+
+# Several labels for each row.
+
+
+def predicted_labels(model: Any, X: Any) -> NDArray[Any]:
+    """Return ``predict`` as a dense matrix of 0 and 1."""
+    found = model.predict(copy_if_pipeline(model, X))
+    found = found.toarray() if sparse.issparse(found) else np.asarray(found)
+    labels: NDArray[Any] = (found == 1).astype(int)
+    return labels
+
+
+def own_probabilities(model: Any, X: Any) -> Any:
+    """Return ``predict_proba`` in the model's own shape.
+
+    Where that is a list, a label that was constant in training has one column. It
+    gets both here.
+    """
+    found = model.predict_proba(copy_if_pipeline(model, X))
+    if not isinstance(found, list):
+        return np.asarray(found)
+    return [
+        each
+        if each.shape[1] == 2
+        else np.eye(2)[np.full(len(each), int(model.classes_[j][0]))]
+        for j, each in enumerate(found)
+    ]
+
+
+def by_label_and_value(probabilities: Any) -> Floats:
+    """Return the probabilities of 0 and of 1, with shape (rows, labels, 2).
+
+    They come as a list with two columns for each label, as one column for each
+    label or, from skorch, with shape (rows, 2, labels).
+    """
+    if isinstance(probabilities, list):
+        return np.stack(probabilities, axis=1, dtype=float)
+    found: Floats = np.asarray(probabilities, dtype=float)
+    if found.ndim == 3:
+        return found.transpose(0, 2, 1)
+    return np.stack([1 - found, found], axis=2)
+
+
+# A class that occurs only in unpicked certifying rows must not reach the model. It
+# still has a column in the output, as scikit-learn expects.
+
+
+def probabilities_by_class(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[Any]:
+    """Return ``predict_proba``, with zero for each class that the model never saw."""
+    probabilities = np.asarray(model.predict_proba(X))
+    known = _known_columns(model, classes)
+    if len(known) == 1:  # Some models give two columns for one class.
+        probabilities = np.ones((len(probabilities), 1))
+    return _widen(probabilities, known, len(classes), fill=0.0)
+
+
+def scores_by_class(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[Any]:
+    """Return ``decision_function``, with the lowest score for each unseen class."""
+    scores = np.asarray(model.decision_function(X))
+    known, count = _known_columns(model, classes), len(classes)
+    if np.array_equal(known, np.arange(count)):
+        return scores
+    if len(known) == 1:
+        scores = np.ones((len(scores), 1))
+    if is_one_vs_one(model) and count > 2:
+        pairs = -scores[:, None] if scores.ndim == 1 else scores
+        return _all_pairs(pairs, known, count)
+    if scores.ndim == 1:
+        scores = np.column_stack([-scores, scores])
+    if count == 2:
+        return np.diff(_widen(scores, known, count, fill=0.0)).ravel()
+    return _widen(scores, known, count, fill=np.finfo(np.float32).min)
+
+
+def _known_columns(model: Any, classes: NDArray[Any]) -> Positions:
+    return columns_of(np.asarray(getattr(model, "classes_", classes)), classes)
+
+
+def _widen(
+    values: NDArray[Any], known: Positions, count: int, fill: Any
+) -> NDArray[Any]:
+    wide = np.full((len(values), count), fill, dtype=values.dtype)
+    wide[:, known] = values
+    return wide
+
+
+def _all_pairs(scores: NDArray[Any], known: Positions, count: int) -> NDArray[Any]:
+    """Add the one-against-one scores of unseen classes, which lose to any other."""
+    given = dict(zip(combinations(known, 2), scores.T, strict=False))
+    return np.column_stack(
+        [
+            given.get((i, j), np.full(len(scores), 1.0 if i in known else -1.0))
+            for i, j in combinations(range(count), 2)
+        ]
+    )

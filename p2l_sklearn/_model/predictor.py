@@ -1,0 +1,201 @@
+"""The certified predictor: all that a certificate is about.
+
+The last pass scores the certifying rows here, through the returned model's own
+methods. So a wrong warm start or kernel cache can only loosen a bound.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from p2l_sklearn._isolation import SetupError
+from p2l_sklearn._loop.loop import RowLosses
+from p2l_sklearn._loop.split import Mask, Positions
+from p2l_sklearn._model.losses import ClassLoss, Loss
+from p2l_sklearn._model.outputs import (
+    Outputs,
+    own_probabilities,
+    probabilities_by_class,
+    scores_by_class,
+)
+from p2l_sklearn._model.tasks import CLASSIFICATION, MULTILABEL, TASKS, Task
+from p2l_sklearn._rows import (
+    OnError,
+    chunks,
+    gather_losses,
+    indexable,
+    skip_failing_rows,
+    take,
+)
+from p2l_sklearn.bounds import Floats
+
+_BATCH, _ROWS_ALONE = 16, 4  # For the check that a model treats each row on its own.
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Turns the user's X into certified predictions, sets, intervals and losses.
+
+    The trained model alone does not: with ``loss="quantile"`` it predicts two
+    columns, and with a precomputed kernel it takes only some columns of X.
+    """
+
+    task_name: str
+    loss: Loss
+    model: Any  # The estimator's ``estimator_``.
+    kernel_rows: Positions | None = None  # With a precomputed kernel: those trained on.
+    # Of the output columns. Empty for a regressor.
+    classes: NDArray[Any] = field(default_factory=lambda: np.empty(0))
+    region_threshold: float | None = None  # None if no finite one is certified.
+
+    @property
+    def task(self) -> Task:
+        """The kind of target."""
+        return TASKS[self.task_name]
+
+    def inputs(self, X: Any) -> Any:
+        """Return X as the model takes it."""
+        if self.kernel_rows is None:
+            return X
+        kernel = indexable(X) if sparse.issparse(X) else np.asarray(X)
+        return kernel[:, self.kernel_rows]
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return the certified predictions."""
+        return self.loss.predict(self.model, self.inputs(X))
+
+    def predict_set(self, X: Any) -> Mask:
+        """Mark, for each row, the classes that can't be ruled out."""
+        assert isinstance(self.loss, ClassLoss)
+        return self.loss.sets(self.model, self.inputs(X), self.classes, self._largest)
+
+    def predict_interval(self, X: Any) -> tuple[Floats, Floats]:
+        """Return the lower and upper ends."""
+        return self.loss.interval(self.model, self.inputs(X), self._largest)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return the model's probabilities, with a column for each class."""
+        if self.task is MULTILABEL:
+            return own_probabilities(self.model, self.inputs(X))
+        return probabilities_by_class(self.model, self.inputs(X), self.classes)
+
+    def decision_function(self, X: Any) -> NDArray[Any]:
+        """Return the model's scores, arranged for all the classes."""
+        if self.task is CLASSIFICATION:
+            return scores_by_class(self.model, self.inputs(X), self.classes)
+        return np.asarray(self.model.decision_function(self.inputs(X)))
+
+    def score_samples(self, X: Any) -> NDArray[Any]:
+        """Return an outlier detector's scores."""
+        return np.asarray(self.model.score_samples(self.inputs(X)))
+
+    def losses(
+        self,
+        X: Any,
+        y: NDArray[Any],
+        rows: Positions,
+        all_losses: bool = True,
+        batches: Iterable[Positions] | None = None,
+        on_error: OnError = lambda *_: None,
+    ) -> RowLosses:
+        """Score these rows of X and y. One that raises fails, with an infinite loss."""
+
+        def score(batch: Positions) -> RowLosses:
+            inputs = self.inputs(take(X, batch))
+            return self.loss.of_model(self.model, inputs, y[batch], all_losses)
+
+        batches = chunks(X, rows) if batches is None else batches
+        return gather_losses(list(skip_failing_rows(score, batches, on_error)), rows)
+
+    def rounding_allowance(
+        self, X: Any, y: NDArray[Any], rows: Positions, loss: float, typical: Positions
+    ) -> float:
+        """Return what another batch could add to a loss near that of these rows."""
+        sample = self.inputs(take(X, rows[:4]))
+        epsilon, magnitude = self.loss.precision(self.model, sample, y[typical])
+
+        def losses(batch: Positions) -> Floats:
+            inputs = self.inputs(take(X, batch))
+            return self.loss.of_model(self.model, inputs, y[batch]).losses
+
+        return allowance_for_rounding(losses, rows, epsilon * (magnitude + abs(loss)))
+
+    def check_row_wise(self, X: Any, rows: Positions) -> None:
+        """Refuse a model whose output for a row depends on the rest of its batch.
+
+        The certificate is about one row at a time, but rows are scored in batches.
+        """
+
+        def numbers(model: Any, batch: Positions) -> Floats:
+            outputs = self.loss.read(model, self.inputs(take(X, batch)))
+            return _as_numbers(outputs).reshape(len(batch), -1)
+
+        for model in [self.model, *getattr(self.loss, "scales", ())]:
+            read = partial(numbers, model)
+            for batch, together in skip_failing_rows(read, [rows[:_BATCH]]):
+                if _differs_apart(read, batch, together):
+                    raise SetupError(
+                        "No certificate holds: the estimator's output for a row "
+                        "changes with the other rows in the batch. Look for a function "
+                        "such as X - X.mean(0) or a BatchNorm without running "
+                        "statistics, and replace it with a step that learns its "
+                        "statistics in fit, such as StandardScaler or SimpleImputer."
+                    )
+
+    @property
+    def _largest(self) -> float:
+        return np.inf if self.region_threshold is None else self.region_threshold
+
+
+def allowance_for_rounding(
+    losses: Callable[[Positions], Floats], rows: Positions, last_digit: float
+) -> float:
+    """Return how much a loss can differ by rounding, when scored in another batch.
+
+    With few distinct rows, many lie exactly on a threshold that was found from them,
+    and would all cross it together. One part of the allowance is measured, on a few
+    rows alone and in batches of three sizes, since cancellation inside a model can
+    make its error far larger than its precision suggests.
+    """
+    seen: dict[int, list[float]] = {}
+    batches = [*rows[:, None], rows[:2], rows, np.tile(rows, 9)]
+    for batch, found in skip_failing_rows(losses, batches):
+        for row, loss in zip(batch[found < np.inf], found[found < np.inf], strict=True):
+            seen.setdefault(row, []).append(loss)
+    spread = max((max(each) - min(each) for each in seen.values()), default=0.0)
+    return 4 * float(spread) + 16 * last_digit
+
+
+def _differs_apart(
+    numbers: Callable[[Positions], Floats], batch: Positions, together: Floats
+) -> bool:
+    is_finite = np.isfinite(together).all(axis=1)
+    if not (together.size and is_finite.any()):
+        return False
+    usual = together[is_finite]
+    noise = np.abs(numbers(batch)[is_finite] - usual).max()  # The model may be random.
+    allowed = 0.1 * usual.std() + 0.01 * np.abs(usual).mean() + 4 * noise
+    # Pairs too: a model that standardises its batch often raises on a lone row.
+    indices = np.flatnonzero(is_finite)[: 2 * _ROWS_ALONE]
+    parts = [*indices[:_ROWS_ALONE, None], *np.array_split(indices, _ROWS_ALONE)]
+    found = skip_failing_rows(lambda part: numbers(batch[part]), filter(len, parts))
+    return not all(
+        # A NaN that only a small batch gives is a difference too.
+        (np.abs(values - together[part]) <= allowed).all()
+        for part, values in found
+        if values.shape == together[part].shape
+    )
+
+
+def _as_numbers(outputs: Outputs) -> Floats:
+    if outputs.scores is not None:
+        return outputs.scores
+    if outputs.classes is None and outputs.predictions.dtype.kind in "biuf":
+        return outputs.predictions.astype(float)
+    classes = np.empty(0) if outputs.classes is None else outputs.classes
+    return np.asarray(outputs.predictions.reshape(-1, 1) == classes, dtype=float)

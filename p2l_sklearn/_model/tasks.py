@@ -1,0 +1,196 @@
+"""The kinds of target that y can hold, as one table."""
+
+from collections.abc import Callable, Mapping
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.ensemble import IsolationForest
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.svm import SVC, SVR
+from sklearn.utils import column_or_1d
+
+from p2l_sklearn._model.composite import final_estimator, is_net, tags_of
+from p2l_sklearn._model.losses import (
+    AbsoluteError,
+    ClassLoss,
+    LabelLoss,
+    Loss,
+    OutlierScore,
+    QuantileError,
+)
+from p2l_sklearn._model.outputs import columns_of
+from p2l_sklearn._rows import is_missing
+from p2l_sklearn.wrappers import (
+    ConstantClassifier,
+    ConstantDetector,
+    ConstantLabels,
+    ConstantRegressor,
+    QuantilePair,
+)
+
+
+class Task(NamedTuple):
+    """All that depends on what kind of thing y holds. It holds no data."""
+
+    name: str  # Stored in models and reports.
+    estimator_type: str  # As in scikit-learn's tags.
+    default_estimator: Callable[[], Any]
+    constant_model: type  # It can be fitted on any rows, or on none.
+    check_y: Callable[[Any, Any, int], NDArray[Any]]  # Of y, the base and X's length.
+    losses: Mapping[str, Loss]  # By their names as ``loss=``.
+    own_loss: type[Loss]  # What wraps a function of the user's.
+    method: str = "predict"  # What a fitted base must have.
+
+    def classes(self, y: Any) -> NDArray[Any]:
+        """Return the sorted classes in y, or none unless each row has just one."""
+        return np.unique(y) if self is CLASSIFICATION else np.empty(0)
+
+    def classes_of(self, model: Any) -> NDArray[Any]:
+        """Return those of :meth:`classes` that a fitted model knows."""
+        return np.asarray(
+            getattr(model, "classes_", []) if self is CLASSIFICATION else []
+        )
+
+    def output_classes(self, y: NDArray[Any], model: Any) -> NDArray[Any]:
+        """Return the classes by which a fitted model's output columns are arranged."""
+        if self is MULTILABEL:  # 0 and 1 for each label, whichever of them occur.
+            return np.tile([0, 1], (y.shape[1], 1))
+        classes, known = self.classes(y), self.classes_of(model)
+        knows_others = (columns_of(known, classes) < 0).any()  # An initial model may.
+        return np.union1d(classes, known) if knows_others else classes
+
+    def for_y(self, y: Any) -> "Task":
+        """Return the task that y's shape calls for. Its values must play no part."""
+        if self is not CLASSIFICATION:
+            return self
+        shape = y.shape if sparse.issparse(y) else np.asarray(y).shape
+        return MULTILABEL if len(shape) == 2 and shape[1] > 1 else self
+
+    def as_estimator(self, given: Any) -> Any:
+        """Join a pair of regressors, for the lower and the upper quantile."""
+        is_pair = isinstance(given, tuple | list) and len(given) == 2
+        return QuantilePair(*given) if is_pair and self is REGRESSION else given
+
+
+def _check_classes(y: Any, base: Any, n_rows: int) -> NDArray[Any]:
+    values = _complete_array(y)
+    if values.shape[1:] not in ((), (1,)):
+        raise ValueError(
+            f"y has shape {values.shape}. Pass a 1d array of classes, or a matrix "
+            "of 0 and 1 with a column for each label."
+        )
+    labels: NDArray[Any] = column_or_1d(values, warn=True)
+    if labels.dtype.kind == "f" and (labels != np.round(labels)).any():
+        raise ValueError(
+            "Unknown label type: y is continuous, but a classifier needs classes. "
+            "Use P2LRegressor."
+        )
+    if labels.dtype == object and len({isinstance(v, str) for v in labels}) > 1:
+        raise ValueError("y mixes strings with other labels. Convert it to one type.")
+    return labels
+
+
+def _check_labels(y: Any, base: Any, n_rows: int) -> NDArray[Any]:
+    values = _complete_array(y.toarray() if sparse.issparse(y) else y)
+    others = values[(values != 0) & (values != 1)]
+    if others.size:
+        raise ValueError(
+            f"y has shape {values.shape} and holds {others.tolist()[0]!r}, but "
+            "several columns must be labels, each 0 or 1. For several outputs with "
+            "more classes, fit one P2LClassifier for each column, or join the "
+            "columns into one class. For numbers, use P2LRegressor."
+        )
+    return values.astype(int)
+
+
+def _check_numbers(y: Any, base: Any, n_rows: int) -> NDArray[Any]:
+    values = _complete_array(y)
+    if values.dtype.kind not in "biuf":
+        raise ValueError(
+            f"y holds {values.flat[0]!r}, but a regressor needs numbers. "
+            "Convert y, or use P2LClassifier for labels."
+        )
+    if values.shape[1:] == (1,) and not (
+        tags_of(base).target_tags.multi_output or is_net(final_estimator(base))
+    ):
+        values = column_or_1d(values, warn=True)
+    return values
+
+
+def _complete_array(y: Any) -> NDArray[Any]:
+    """Return y as an array, and refuse what no task can take."""
+    if y is None:
+        raise ValueError("fit requires y to be passed, but the target y is None.")
+    values = np.asarray(y)
+    if values.ndim == 0 or values.dtype.kind == "c":
+        kind = "Complex data" if values.ndim else f"A {type(y).__name__}"
+        raise ValueError(
+            f"{kind} not supported as y. Pass one real value for each row."
+        )
+    if (missing := _missing(values)).any():
+        raise ValueError(
+            f"Input y contains NaN, infinity or a missing value ({missing.sum()} in "
+            f"all, the first in row {np.argwhere(missing)[0, 0]}). Drop those rows."
+        )
+    holds_numbers = values.dtype == object and all(
+        isinstance(value, Number | np.bool_) for value in values.flat
+    )
+    return np.array(values.tolist()) if holds_numbers else values
+
+
+def _missing(y: NDArray[Any]) -> NDArray[np.bool_]:
+    if y.dtype == object:
+        return np.array([is_missing(value) for value in y.flat]).reshape(y.shape)
+    return ~np.isfinite(y) if y.dtype.kind in "fmM" else np.zeros(0, dtype=bool)
+
+
+def _class_losses(kind: type[Loss]) -> dict[str, Loss]:
+    margin = kind("margin")
+    return {"auto": margin, "margin": margin, "cross_entropy": kind("cross entropy")}
+
+
+CLASSIFICATION = Task(
+    name="Classification",
+    estimator_type="classifier",
+    default_estimator=SVC,
+    constant_model=ConstantClassifier,
+    check_y=_check_classes,
+    losses=_class_losses(ClassLoss),
+    own_loss=ClassLoss,
+)
+MULTILABEL = Task(
+    name="MultiLabel",
+    estimator_type="classifier",
+    default_estimator=lambda: OneVsRestClassifier(SVC()),
+    constant_model=ConstantLabels,
+    check_y=_check_labels,
+    losses=_class_losses(LabelLoss),
+    own_loss=LabelLoss,
+)
+REGRESSION = Task(
+    name="Regression",
+    estimator_type="regressor",
+    default_estimator=SVR,
+    constant_model=ConstantRegressor,
+    check_y=_check_numbers,
+    losses={
+        "auto": AbsoluteError("absolute error"),
+        "absolute_error": AbsoluteError("absolute error"),
+        "quantile": QuantileError("distance outside its quantiles"),
+    },
+    own_loss=Loss,
+)
+OUTLIERS = Task(
+    name="Outliers",
+    estimator_type="outlier_detector",
+    default_estimator=IsolationForest,
+    constant_model=ConstantDetector,
+    check_y=lambda y, base, n_rows: np.ones(n_rows, dtype=int),  # All are inliers.
+    losses={"auto": OutlierScore("outlier score")},
+    own_loss=Loss,
+    method="score_samples",
+)
+TASKS = {task.name: task for task in (CLASSIFICATION, MULTILABEL, REGRESSION, OUTLIERS)}

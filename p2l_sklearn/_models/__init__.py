@@ -1,1 +1,0 @@
-"""scikit-learn models: looking inside them, and the small ones that the loop adds."""

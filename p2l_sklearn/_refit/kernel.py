@@ -1,0 +1,280 @@
+"""SVC and SVR on a fixed kernel, whose values are kept up to a cap."""
+
+from collections.abc import Callable
+from copy import copy
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.metrics.pairwise import pairwise_kernels
+from sklearn.svm import SVC, SVR
+from sklearn.utils import check_array, gen_batches
+
+from p2l_sklearn._loop.split import Positions
+from p2l_sklearn._model.outputs import Outputs, is_one_vs_one, worst_pairwise_scores
+from p2l_sklearn._refit.learner import Learner
+from p2l_sklearn._rows import ConvertedRows, TrainingList, take
+from p2l_sklearn.bounds import Floats
+
+Kernel = Callable[[Any, Any], Floats]
+GRAM_ROWS = 7_000  # With its spare room, about 500 MB.
+COLUMN_CELLS = 2**25  # 270 MB.
+_CHUNK_CELLS = 2**22
+_NEAR_MARGIN = 0.1  # Rows this close to the margin, as a share of it, are kept.
+_as_floats = partial(check_array, accept_sparse="csr", dtype=float, order="C")
+
+
+class KernelLearner(Learner):
+    """Solves on the last support vectors and the new picks, then checks the rest."""
+
+    kind = "kernel"
+    can_resume = always_predicts = is_set_by_first_list = needs_plain_fit = True
+    is_slow = False
+    most_classes = 15  # With a column for each pair, more are slower than a cold fit.
+
+    @staticmethod
+    def suits(estimator: Any) -> bool:
+        """Tell whether a fit on the support vectors alone gives this estimator back."""
+        return (
+            type(estimator) in (SVC, SVR)
+            and estimator.kernel in ("rbf", "linear", "poly")
+            and estimator.max_iter == -1
+            and getattr(estimator, "probability", False) in (False, "deprecated")
+            and not getattr(estimator, "break_ties", False)
+        )
+
+    def start(self, estimator: Any, data: TrainingList) -> None:
+        """Fix the kernel from this list, and solve."""
+        self._floats = ConvertedRows(_as_floats)
+        self._gamma = _fixed_gamma(estimator.gamma, self._floats.of(data.X, len(data)))
+        self._kernel = partial(_kernel, clone(estimator).set_params(gamma=self._gamma))
+        self._gram = Gram(self._kernel)
+        self._solve(estimator, data, np.arange(len(data)))
+
+    def resume(self, estimator: Any, data: TrainingList) -> bool:
+        """Solve again, unless a class is new."""
+        if len(self.task.classes(data.y)) != len(self._classes):
+            return False
+        new = np.arange(len(self._data), len(data))
+        self._floats.of(data.X, len(data))  # This checks the new rows.
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            self._solve(estimator, data, np.concatenate([self._kept, new]))
+        return True
+
+    def finish(self) -> Any:
+        """Fit the ordinary estimator, on the rows that shape the solution."""
+        data, kept = self._data, self._kept
+        return clone(self._machine).fit(
+            take(data.X, kept), data.y[kept], self._costs[kept]
+        )
+
+    def prepare(self, X: Any, share: float) -> "Columns":
+        """Give the rows their share of the cache of kernel values."""
+        X = _as_floats(X)
+        capacity = int(share * COLUMN_CELLS / X.shape[0])
+        return Columns(self._kernel, X, capacity)
+
+    def outputs(self, prepared: "Columns") -> Outputs:
+        """Score the rows by a matrix product."""
+        values = prepared.times(self._training, self._weights) + self._intercepts
+        return self._outputs(values)
+
+    def _solve(self, estimator: Any, data: TrainingList, working: Positions) -> None:
+        X, y = self._floats.of(data.X, len(data)), data.y
+        machine = copy(estimator)  # Unfitted, and never changed in place by a fit.
+        machine.gamma = self._gamma
+        classes = self.task.classes(y)
+        costs = np.ones(len(y))
+        if getattr(machine, "class_weight", None) == "balanced":
+            # Over the whole list, whichever rows are solved on.
+            _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+            machine.class_weight, costs = None, len(y) / (len(counts) * counts[codes])
+        self._gram.extend(X)
+        while True:
+            weights, intercepts = self._fit_on(machine, X, y, costs, working)
+            values = self._gram.times(weights) + intercepts
+            slack, margin = _slack(machine, values, y, classes)
+            near = slack > -_NEAR_MARGIN * margin - machine.tol
+            if np.delete(slack, working).max(initial=0) <= machine.tol:
+                break
+            working = np.union1d(working, np.flatnonzero(near))
+        kept = np.flatnonzero(near | weights.any(axis=1))
+        self._kept = kept if weights.any() else working
+        self._machine, self._data, self._training = machine, data, X
+        self._costs = costs
+        self._classes, self._weights, self._intercepts = classes, weights, intercepts
+
+    def _fit_on(
+        self, machine: Any, X: Any, y: NDArray[Any], costs: Floats, working: Positions
+    ) -> tuple[Floats, Floats]:
+        """Return each pair of classes' weights over the whole list, and intercept."""
+        solver, gram = copy(machine), self._gram.among(working)
+        if gram is None:
+            solver.fit(X[working], y[working], costs[working])
+        else:
+            solver.kernel = "precomputed"
+            solver.fit(gram, y[working], costs[working])
+        dual = solver.dual_coef_
+        dual = dual.toarray() if sparse.issparse(dual) else dual
+        weights = np.zeros((len(y), len(solver.intercept_)))
+        weights[working[solver.support_]] = (
+            dual.T if len(dual) == 1 else _by_pair(dual, solver.n_support_)
+        )
+        return weights, solver.intercept_
+
+    def _outputs(self, values: Floats) -> Outputs:
+        classes = self._classes
+        if isinstance(self._machine, SVR):
+            return Outputs(values[:, 0])
+        if len(classes) == 2:
+            return Outputs(classes[(values[:, 0] >= 0) * 1], classes, values[:, 0])
+        first, second = np.eye(len(classes))[np.array(np.triu_indices(len(classes), 1))]
+        votes = (values > 0) @ first + (values <= 0) @ second
+        if is_one_vs_one(self._machine):
+            scores = worst_pairwise_scores(values, len(classes))
+        else:  # As SVC.decision_function does: votes, with ties split by the sums.
+            sums = values @ (first - second)
+            scores = votes + sums / (3 * (np.abs(sums) + 1))
+        return Outputs(classes[votes.argmax(axis=1)], classes, scores)
+
+
+def _fixed_gamma(gamma: Any, X: Any) -> Any:
+    if gamma == "auto":
+        return 1 / X.shape[1]
+    if gamma == "scale":
+        spread = X.multiply(X).mean() - X.mean() ** 2 if sparse.issparse(X) else X.var()
+        return float(1 / (X.shape[1] * spread)) if spread else 1.0
+    return gamma
+
+
+def _kernel(machine: Any, X: Any, Y: Any) -> Floats:
+    settings = {name: getattr(machine, name) for name in ("gamma", "degree", "coef0")}
+    # Each row was checked when it was converted.
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        values = pairwise_kernels(X, Y, machine.kernel, filter_params=True, **settings)
+    return np.asarray(values)
+
+
+def _by_pair(dual: Floats, counts: NDArray[np.intp]) -> Floats:
+    """Unpack libsvm's coefficients into a column for each pair of classes."""
+    members = np.split(np.arange(dual.shape[1]), np.cumsum(counts)[:-1])
+    pairs = list(combinations(range(len(counts)), 2))
+    weights = np.zeros((dual.shape[1], len(pairs)))
+    for column, (i, j) in enumerate(pairs):
+        weights[members[i], column] = dual[j - 1, members[i]]
+        weights[members[j], column] = dual[i, members[j]]
+    return weights
+
+
+def _slack(
+    machine: Any, values: Floats, y: NDArray[Any], classes: NDArray[Any]
+) -> tuple[Floats, float]:
+    """Return how far each row violates the margin, and the margin's width."""
+    if isinstance(machine, SVR):
+        return np.abs(y - values[:, 0]) - machine.epsilon, machine.epsilon
+    # With two classes, scikit-learn turns the sign so as to favour the second.
+    margins = worst_pairwise_scores(
+        -values if len(classes) == 2 else values, len(classes)
+    )
+    return 1 - margins[np.arange(len(y)), np.searchsorted(classes, y)], 1.0
+
+
+class Gram:
+    """The kernel among the rows of the training list.
+
+    It is built from training rows alone, and dropped by the list's length alone, so
+    a refit never depends on the other certifying rows, not even in its last bit.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._matrix: Floats | None = np.empty((0, 0))
+        self._size = 0
+        self._scratch = np.empty(0)
+
+    def extend(self, X: Any) -> None:
+        """Follow the training list, which has grown to X."""
+        old, size = self._size, X.shape[0]
+        if self._matrix is None or size > GRAM_ROWS:
+            self._matrix = None
+        else:
+            if size > len(self._matrix):
+                grown = np.zeros((size + size // 8 + 32,) * 2)
+                grown[:old, :old] = self._matrix[:old, :old]
+                self._matrix = grown
+            step = max(1, min(_CHUNK_CELLS // size, 1024))
+            for start in range(old, size, step):
+                stop = min(start + step, size)
+                values = self._kernel(X[start:stop], X[:stop])
+                self._matrix[start:stop, :stop] = values
+                self._matrix[:stop, start:stop] = values.T
+        self._X, self._size = X, size
+
+    def among(self, members: Positions) -> Floats | None:
+        """Return the kernel among these rows. The next call overwrites it."""
+        if self._matrix is None:
+            return None
+        count = len(members)
+        if count**2 > len(self._scratch):  # Fresh memory costs more than the copying.
+            self._scratch = np.empty(count**2 + count**2 // 4)
+        among = self._scratch[: count**2].reshape(count, count)
+        step = max(1, 2**15 // len(self._matrix))  # Rows that fit the CPU's cache.
+        for i in range(0, count, step):
+            rows = self._matrix.take(members[i : i + step], axis=0)
+            rows.take(members, axis=1, out=among[i : i + step], mode="clip")
+        return among
+
+    def times(self, weights: Floats) -> Floats:
+        """Multiply the kernel by weights for the rows of the list."""
+        if self._matrix is not None:
+            # A sparse product reads only the support vectors' rows.
+            product = sparse.csr_array(weights.T) @ self._matrix[: self._size]
+            return np.asarray(product)[:, : self._size].T
+        return _product(self._kernel, self._X, self._X, weights, _used(weights))
+
+
+class Columns:
+    """The kernel between some certifying rows and the support vectors so far.
+
+    Its cap decides only what is computed again, never what is fitted.
+    """
+
+    def __init__(self, kernel: Kernel, X: Any, capacity: int) -> None:
+        self._kernel = kernel
+        self._X = X
+        self._capacity = capacity
+        self._kept = np.empty(0, dtype=np.intp)
+        self._pieces: list[tuple[Positions, Floats]] = []
+
+    def times(self, training: Any, weights: Floats) -> Floats:
+        """Multiply the kernel by weights for the rows of the training list."""
+        missing = np.setdiff1d(_used(weights), self._kept, assume_unique=True)
+        new, others = np.split(missing, [self._capacity - len(self._kept)])
+        step = max(1, _CHUNK_CELLS // self._X.shape[0])
+        for members in (new[i : i + step] for i in range(0, len(new), step)):
+            self._pieces.append((members, self._kernel(self._X, training[members])))
+        self._kept = np.concatenate([self._kept, new])
+        total = _product(self._kernel, self._X, training, weights, others)
+        for members, values in self._pieces:
+            total += values @ weights[members]
+        return total
+
+
+def _used(weights: Floats) -> Positions:
+    return np.flatnonzero(weights.any(axis=1))
+
+
+def _product(
+    kernel: Kernel, X: Any, training: Any, weights: Floats, members: Positions
+) -> Floats:
+    total = np.zeros((X.shape[0], weights.shape[1]))
+    if len(members):
+        centres, weights = training[members], weights[members]
+        for part in gen_batches(X.shape[0], max(1, _CHUNK_CELLS // len(members))):
+            total[part] = kernel(X[part], centres) @ weights
+    return total

@@ -1,0 +1,175 @@
+"""The interface of every way of refitting, and the cold refit that suits any base."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.utils.validation import has_fit_parameter
+
+from p2l_sklearn._isolation import Attempt
+from p2l_sklearn._loop.split import Positions
+from p2l_sklearn._model.composite import clone_any, copy_if_pipeline, parts
+from p2l_sklearn._model.losses import Loss
+from p2l_sklearn._model.outputs import Outputs, columns_of
+from p2l_sklearn._model.tasks import MULTILABEL, Task
+from p2l_sklearn._rows import TrainingList, indexable, repeats, take
+from p2l_sklearn.wrappers import AdaptedClassifier, WithConstantLabels
+
+_AUTO_STOPS_ABOVE = 10_000  # Rows, as scikit-learn documents for early_stopping="auto".
+
+
+@dataclass(eq=False)
+class Learner:
+    """Holds one model, from a cold start (a fit from scratch) through later rounds.
+
+    It trains on the lists that it is handed. Other rows come only to be predicted,
+    without their labels, and are not kept. A call that raises leaves the model as it
+    was. ``estimator`` is always an unfitted template.
+
+    This class refits a fresh clone each time. A subclass that does better goes into
+    the list in ``refitter.py``.
+    """
+
+    task: Task
+    loss: Loss
+    may_restart: bool = False  # Whether it may prefer a cold start to resuming.
+    model: Any = None
+
+    kind = "cold"  # A label only: what history_ calls a round that resumed.
+    can_resume = False
+    is_slow = True  # Whether a refit costs much of a whole fit.
+    gains_from_budget = True  # If not, pick_budget="auto" is 0.
+    resumes_from_weights = False  # What warm_start=True asks for.
+    needs_plain_fit = False  # No fit parameters, and a built-in loss.
+    most_classes = math.inf
+    # Whether the first list fixes much for good, as a kernel's width or a scaler.
+    is_set_by_first_list = False
+    # Whether a model that could be fitted can always predict. Neighbours can't.
+    always_predicts = False
+
+    @staticmethod
+    def suits(estimator: Any) -> bool:
+        """Tell whether this way of refitting is known to be right for an estimator."""
+        return True
+
+    def start(self, estimator: Any, data: TrainingList) -> None:
+        """Fit afresh: on the labels as they are or, if it refuses them, on codes."""
+        if self.task is MULTILABEL:
+            self.model = _fit_labels(estimator, data)
+            return
+        with Attempt() as attempt:
+            self.model = _fit_clone(estimator, data)
+        if attempt.error:
+            model = _fit_codes(estimator, data, self.task.classes(data.y))
+            if model is None:
+                raise attempt.error
+            self.model = model
+
+    def adopt(self, estimator: Any, initial: Any, data: TrainingList) -> bool:
+        """Start from a model that was fitted elsewhere, if it can be continued."""
+        return False
+
+    def resume(self, estimator: Any, data: TrainingList) -> bool:
+        """Continue on a longer list. Return False if that needs a cold start."""
+        return False
+
+    def finish(self) -> Any:
+        """Return an ordinary fitted model, which keeps no cache."""
+        return self.model
+
+    def prepare(self, X: Any, share: float) -> Any:
+        """Convert rows that will be scored in every round.
+
+        ``share`` is their part of all such rows, by which to divide any cache.
+        """
+        return X
+
+    def outputs(self, prepared: Any) -> Outputs:
+        """Return the current model's outputs, by the fastest way."""
+        return self.loss.read(self.model, prepared)
+
+
+class RepeatingLearner(Learner):
+    """Weighs rows by repeating them, as HistGradientBoosting's weights are slow."""
+
+    @staticmethod
+    def suits(estimator: Any) -> bool:
+        """Tell whether this is that booster, and takes validation rows apart."""
+        is_booster = type(estimator) is HistGradientBoostingClassifier
+        return is_booster and has_fit_parameter(estimator, "X_val")
+
+    def start(self, estimator: Any, data: TrainingList) -> None:
+        """Fit a clone."""
+        model = clone_any(estimator)
+        if data.weights is None or data.params:
+            self.model = data.fit(model)
+            return
+        stops = model.early_stopping
+        stops = len(data) > _AUTO_STOPS_ABOVE if stops == "auto" else stops
+        rows, params = repeats(data.weights), {}
+        if stops and (size := model.validation_fraction):
+            # A row's copies must not fall on both sides of the validation split.
+            count = size if size >= 1 else round(size * len(data))
+            order = np.random.default_rng(len(data)).permutation(len(data))
+            # Each class's first row is trained on, so that none goes missing.
+            _, firsts = np.unique(data.y, return_index=True)
+            is_held = np.isin(rows, np.setdiff1d(order[:count], firsts))
+            rows, held = rows[~is_held], rows[is_held]
+            params = {"X_val": take(data.X, held), "y_val": data.y[held]}
+        repeated = TrainingList(take(data.X, rows), data.y[rows], params)
+        self.model = repeated.fit(model.set_params(early_stopping=stops))
+
+
+def _fit_clone(estimator: Any, data: TrainingList) -> Any:
+    own = replace(data, X=copy_if_pipeline(estimator, data.X))
+    return own.fit(clone_any(estimator))
+
+
+def _fit_codes(estimator: Any, data: TrainingList, classes: NDArray[Any]) -> Any:
+    """Fit on the labels 0..c-1, which XGBoost and its like insist on, if that helps."""
+    if not len(classes):
+        return None
+    coded = np.searchsorted(classes, data.y)
+    is_coded = data.y.dtype.kind in "iu" and np.array_equal(data.y, coded)
+    # Such a parameter would change its meaning if the labels were coded.
+    weights = [getattr(part, "class_weight", None) for part in parts(estimator)]
+    if is_coded or any(isinstance(each, dict) for each in weights):
+        return None
+    with Attempt():  # The caller raises the error for the real labels.
+        params = {
+            name: [_coded(X, y, classes) for X, y in value]
+            if name.endswith("eval_set") and value
+            else value
+            for name, value in data.params.items()
+        }
+        model = _fit_clone(estimator, replace(data, y=coded, params=params))
+        return AdaptedClassifier(model, classes, np.arange(len(classes)))
+    return None
+
+
+def _coded(X: Any, y: Any, classes: NDArray[Any]) -> tuple[Any, Positions]:
+    """Code validation labels too, and drop the rows of classes not yet met."""
+    codes = columns_of(np.ravel(y), classes)
+    known = np.flatnonzero(codes >= 0)
+    return take(indexable(X), known), codes[known]
+
+
+def _fit_labels(estimator: Any, data: TrainingList) -> Any:
+    """Fit several labels, and predict each as constant until a pick shows otherwise.
+
+    That is judged on the training list alone. Dropping the labels that are constant
+    in all of y would let unpicked rows shape the model.
+    """
+    values = data.y[0].copy()
+    is_constant = (data.y == values).all(axis=0)
+    if not is_constant.any():
+        return _fit_clone(estimator, data)
+    with Attempt() as attempt:  # On every column, so that settings keep their places.
+        model = _fit_clone(estimator, data)
+    if attempt.error:  # It may need both values. What it learns there is not used.
+        y = np.where(is_constant, np.arange(len(data))[:, None] % 2, data.y)
+        model = _fit_clone(estimator, replace(data, y=y))
+    return WithConstantLabels(model, is_constant, values)

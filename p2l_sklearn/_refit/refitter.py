@@ -1,0 +1,289 @@
+"""Choosing how an estimator is refitted, and keeping its model through the rounds."""
+
+from collections.abc import Callable, Iterable
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn import get_config
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
+
+from p2l_sklearn._isolation import Attempt, derive
+from p2l_sklearn._model.composite import (
+    clone_any,
+    final_estimator,
+    has_finite_scores,
+    is_net,
+    last_step,
+    parts,
+    tags_of,
+)
+from p2l_sklearn._model.losses import Loss
+from p2l_sklearn._model.tasks import Task
+from p2l_sklearn._refit.forest import ForestLearner
+from p2l_sklearn._refit.kernel import KernelLearner
+from p2l_sklearn._refit.learner import Learner, RepeatingLearner
+from p2l_sklearn._refit.pipeline import PipelineLearner
+from p2l_sklearn._refit.warm import WarmLearner
+from p2l_sklearn._rows import TrainingList, take
+
+# What warm_start="auto" tries, in order. A skorch net has a learner of its own.
+LEARNERS = [KernelLearner, WarmLearner, ForestLearner, RepeatingLearner]
+# Many estimators refuse a short list. After this many errors, the last on a list this
+# long, that is no longer the cause, and the error is raised.
+_PATIENCE, _LONG_LIST = 20, 200
+
+
+@dataclass(frozen=True)
+class Templates:
+    """All that decides the model, besides its training list."""
+
+    first: Any  # The estimator for pretraining and cold starts. None if there are none.
+    refit: Any  # The same, with refit_params.
+    initial: Any
+    make_learner: Callable[[], Learner]
+    resumes: bool = False  # Whether a round may continue the last one.
+    suited: type[Learner] = Learner  # Even if the settings rule out resuming.
+
+
+def make_template(
+    estimator: Any, seed: int, changes: dict[str, Any] | None = None
+) -> Any:
+    """Clone an estimator with these parameter changes, and ready it for the loop."""
+    template = clone_any(estimator)
+    if changes:
+        template.set_params(**clone_any(changes))
+    shared = {id(part) for part in parts(estimator)}  # A clone may keep the user's.
+    owned = [part for part in parts(template) if id(part) not in shared]
+    for index, part in enumerate(owned):
+        if is_net(part):
+            from p2l_sklearn._refit.net_setup import ready_for_loop
+
+            ready_for_loop(part)
+        else:
+            _ready(part, derive(seed, index))
+    # A clone shares its frozen steps with the user, who may fit them again later.
+    is_frozen = any(isinstance(part, FrozenEstimator) for part in parts(template))
+    return deepcopy(template) if is_frozen else template
+
+
+def _ready(part: Any, seed: int) -> None:
+    if hasattr(part, "get_params"):
+        params = part.get_params(deep=False)
+        if params.get("random_state", 0) is None:
+            part.set_params(random_state=seed)
+        # Rows are read more than once, so nothing may work on them in place.
+        for name in ("copy", "copy_X"):
+            if params.get(name) is False:
+                part.set_params(**{name: True})
+    elif hasattr(part, "split") and getattr(part, "random_state", 0) is None:
+        part.random_state = seed
+
+
+def choose_reweighting(estimator: Any, reweight: bool | str, task: Task) -> bool:
+    """Tell whether the refits get stand-in weights."""
+    last = last_step(estimator, _is_separable)[0]
+    inner = [part for part in parts(last) if hasattr(part, "fit")]
+    # With routing, a meta-estimator passes on only what the user has requested.
+    is_routed = get_config()["enable_metadata_routing"] and _is_router(last)
+    can = is_net(last) or (
+        not is_routed and all(has_fit_parameter(p, "sample_weight") for p in inner)
+    )
+    if reweight == "auto":
+        return (
+            can
+            and task.estimator_type == "classifier"
+            and hasattr(last, "predict_proba")
+        )
+    if reweight and not can:
+        raise ValueError(
+            f"reweight=True can't be honoured: {type(last).__name__}, or an estimator "
+            "within it, takes no sample_weight. Use reweight='auto'."
+        )
+    return bool(reweight)
+
+
+def _is_router(estimator: Any) -> bool:
+    try:
+        return isinstance(get_routing_for_object(estimator), MetadataRouter)
+    except NotImplementedError:  # AdaBoost, for one, takes no metadata with routing.
+        return True
+
+
+def suited_learner(estimator: Any, is_plain: bool, n_classes: int) -> type[Learner]:
+    """Return the first learner that is known to be right, or else the cold one."""
+    last, _ = last_step(estimator, _is_separable)
+    if is_net(final_estimator(last)):
+        from p2l_sklearn._refit.net import NetAtEndLearner, NetLearner
+
+        return NetLearner if is_net(last) else NetAtEndLearner
+    for learner in LEARNERS:
+        may = n_classes <= learner.most_classes and (
+            is_plain or not learner.needs_plain_fit
+        )
+        if may and learner.suits(last):
+            return learner
+    return Learner
+
+
+def choose_resuming(
+    estimator: Any,
+    learner: type[Learner],
+    warm_start: bool | str,
+    changed: Iterable[str],
+) -> bool:
+    """Tell whether a round may continue the last, if these parameters change."""
+    _, prefix = last_step(estimator, _is_separable)
+    # Resuming keeps the earlier steps, and the number of columns, as they are.
+    may = not tags_of(estimator).input_tags.pairwise and all(
+        name.startswith(prefix) for name in changed
+    )
+    if warm_start not in ("auto", False) and not (may and learner.resumes_from_weights):
+        cause = (
+            "a precomputed kernel, or refit_params for an earlier step, needs cold "
+            "refits"
+            if learner.resumes_from_weights
+            else f"{type(final_estimator(estimator)).__name__} is not known to learn "
+            "from new rows when it continues from its last fit"
+        )
+        raise ValueError(
+            f"warm_start=True can't be honoured: {cause}. Use warm_start='auto', or "
+            "give your own estimator a warm_start parameter and p2l_warm_start = True."
+        )
+    return bool(warm_start) and may and learner.can_resume
+
+
+def learner_for(estimator: Any, make_last: Callable[[], Learner]) -> Learner:
+    """Make a learner for the last step, within one for each Pipeline around it."""
+    if _is_separable(estimator):
+        return PipelineLearner(learner_for(estimator.steps[-1][1], make_last))
+    return make_last()
+
+
+def _is_separable(model: Any) -> bool:
+    """Tell whether this is a Pipeline whose last step can be fitted apart."""
+    # A subclass, such as imbalanced-learn's, may treat its steps differently.
+    return type(model) is Pipeline and model.transform_input is None
+
+
+class Refitter:
+    """Turns each training list into a model. It is shown no other row."""
+
+    def __init__(self, templates: Templates, task: Task, loss: Loss) -> None:
+        self._templates, self._task, self._loss = templates, task, loss
+        self._model: Any = None  # None while the learner holds a newer one.
+        self._restart_at: float = np.inf
+        self.learner: Learner | None = None
+        self.errors: list[Exception] = []
+        self.n_trained = 0  # The length of the last list that a fit succeeded on.
+        self.n_cold_starts = 0
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether the base has never been fitted, and no model was given."""
+        return self.learner is None and self._templates.initial is None
+
+    def model(self) -> Any:
+        """Return the current model, as an ordinary fitted estimator."""
+        if self._model is None and self.learner:
+            self._model = self.learner.finish()
+        return self._model
+
+    def pretrain(self, data: TrainingList) -> None:
+        """Make the model that scores the first round."""
+        self._n_pretraining = self.n_trained = len(data)
+        self._y = data.y
+        if self._templates.initial is not None:
+            self._adopt(deepcopy(self._templates.initial), data)
+            if self.learner is None:  # The pretraining rows join the first refit.
+                return
+        if len(data):
+            self.refit(self._templates.first, data)
+        elif self.is_constant:
+            self._fit_constant()
+
+    def raise_if_never_fitted(self) -> None:
+        """Raise the base's error, unless a list with one class explains it."""
+        has_one_class = len(self._task.classes(self._y)) == 1
+        if self.errors and self.learner is None and not has_one_class:
+            error = self.errors[-1]
+            error.add_note(
+                f"Pick-to-Learn could not fit the estimator in {len(self.errors)} "
+                f"attempts, the last on {len(self._y)} rows."
+            )
+            raise error
+
+    def refit(self, estimator: Any, data: TrainingList) -> str:
+        """Fit one of the templates on a longer list, and say how it went."""
+        self._y = data.y
+        with Attempt() as attempt:
+            kind = self._fit(estimator, data)
+        if attempt.error:
+            self._keep_previous_model(attempt.error)
+            return "constant" if self.is_constant else "raised"
+        self._model, self.n_trained = None, len(data)
+        return kind
+
+    def _fit(self, estimator: Any, data: TrainingList) -> str:
+        learner = self.learner
+        if self._templates.resumes:
+            is_due = len(data) >= self._restart_at
+            if learner and not is_due and learner.resume(estimator, data):
+                return learner.kind
+            if learner and self._lacks_a_class():
+                raise ValueError("The picks still lack a class of initial_estimator.")
+            # A cold start stands in for pretraining, so it takes no refit_params.
+            estimator = self._templates.first
+        self._start_cold(estimator, data)
+        return "cold"
+
+    def _start_cold(self, estimator: Any, data: TrainingList) -> None:
+        learner = self._templates.make_learner()
+        learner.start(estimator, data)
+        if self.learner is None and not learner.always_predicts:
+            # Find out now, while the previous model can still be kept.
+            first, loss = np.arange(min(2, len(data))), self._loss
+            is_simple = has_finite_scores(estimator) and loss.reads_outputs_alone
+            X, y = take(data.X, first), data.y[first]
+            loss.of_model(learner.finish(), X, y, all_losses=not is_simple)
+        self.learner = learner
+        self.n_cold_starts += 1
+        if learner.is_set_by_first_list and len(data) > 2 * self._n_pretraining:
+            self._restart_at = 2 * len(data)  # So few rows make a poor scaler.
+
+    def _keep_previous_model(self, error: Exception) -> None:
+        """Go on, unless no fit has succeeded yet and evidently none ever will."""
+        if self.learner is None and isinstance(error, TypeError):
+            raise error  # A wrong parameter or argument, which more rows can't mend.
+        if self.errors:  # A traceback would keep its copy of the list alive.
+            self.errors[-1].__traceback__ = None
+        self.errors.append(error)
+        if len(self.errors) >= _PATIENCE and len(self._y) >= _LONG_LIST:
+            self.raise_if_never_fitted()
+        if self.is_constant:
+            self._fit_constant()
+
+    def _fit_constant(self) -> None:
+        self._model = self._task.constant_model().fit(None, self._y)
+
+    def _adopt(self, initial: Any, data: TrainingList) -> None:
+        if is_net(initial):
+            from p2l_sklearn._refit.net import adapt
+
+            initial = adapt(initial, self._task, self._loss, data.y)
+        templates, learner = self._templates, self._templates.make_learner()
+        if templates.resumes and learner.adopt(templates.first, initial, data):
+            self.learner = learner
+        else:
+            self._model = initial
+
+    def _lacks_a_class(self) -> bool:
+        """Tell whether a cold start on picks alone would forget an initial class."""
+        if self._templates.initial is None or self._n_pretraining:
+            return False
+        known = self._task.classes_of(self._templates.initial)
+        return set(self._task.classes(self._y).tolist()) < set(known.tolist())

@@ -1,0 +1,234 @@
+"""Taking rows from whatever container the user gave, and working on them in batches."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils import _safe_indexing
+
+from p2l_sklearn._isolation import Attempt
+from p2l_sklearn._loop.loop import RowLosses
+from p2l_sklearn._loop.split import Positions
+from p2l_sklearn.bounds import Floats
+
+T = TypeVar("T")
+OnError = Callable[[int, Exception], None]
+
+_CHUNK_CELLS = 2**21
+_CHUNK_ROWS = 2**14
+
+
+def indexable(X: Any) -> Any:
+    """Return X, or the nearest form of it whose rows can be taken."""
+    if sparse.issparse(X):  # First, as a DOK matrix is a Mapping too.
+        return X if X.format in ("csr", "csc") else X.tocsr()
+    if isinstance(X, Mapping):
+        return {key: indexable(column) for key, column in X.items()}
+    if not hasattr(X, "__getitem__") and hasattr(X, "__array__"):
+        return np.asarray(X)
+    if isinstance(X, Iterator):
+        return list(X)
+    return X
+
+
+def n_rows(X: Any) -> int | None:
+    """Count the rows of X. Return None if it is not made of rows."""
+    if isinstance(X, Mapping):
+        counts = {n_rows(column) for column in X.values()}
+        return counts.pop() if len(counts) == 1 else None
+    if hasattr(X, "shape"):
+        return int(X.shape[0]) if len(X.shape) else None
+    return len(X) if hasattr(X, "__len__") and not isinstance(X, str | bytes) else None
+
+
+def take(X: Any, positions: Positions) -> Any:
+    """Copy the rows at these positions, in X's own kind of container."""
+    if isinstance(X, Mapping):
+        return {key: take(column, positions) for key, column in X.items()}
+    if isinstance(X, np.ndarray) and X.flags.c_contiguous:
+        return X.take(positions, axis=0)  # Twice as fast as indexing.
+    if library(X) == "torch":
+        return X[positions]
+    return _safe_indexing(X, positions)
+
+
+def stack(top: Any, bottom: Any) -> Any:
+    """Join two outputs of one transformer."""
+    if isinstance(top, Mapping):
+        return {key: stack(top[key], bottom[key]) for key in top}
+    if sparse.issparse(top):
+        return sparse.vstack([top, bottom], format="csr")
+    if library(top) in ("pandas", "polars", "torch"):
+        return sys.modules[library(top)].concat([top, bottom])
+    if isinstance(top, list | tuple):
+        return [*top, *bottom]
+    return np.concatenate([top, bottom])
+
+
+def is_frame(X: Any) -> bool:
+    """Tell whether X is a DataFrame of pandas or polars."""
+    return library(X) in ("pandas", "polars") and len(X.shape) == 2
+
+
+def has_columns(X: Any) -> bool:
+    """Tell whether X has a second dimension, which scikit-learn can check."""
+    return len(getattr(X, "shape", ())) > 1
+
+
+def columns(frame: Any) -> Iterator[NDArray[Any]]:
+    """Yield a pandas or polars frame's columns as arrays."""
+    return (np.asarray(_safe_indexing(frame, j, axis=1)) for j in range(frame.shape[1]))
+
+
+def is_missing(value: Any) -> bool:
+    """Tell whether one entry is None, NaN, an infinity, or one of pandas' blanks."""
+    if isinstance(value, float | np.floating):
+        return not np.isfinite(value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def plain_label(label: Any) -> Any:
+    """Return a label as JSON can hold it."""
+    label = label.item() if isinstance(label, np.generic) else label
+    return label if isinstance(label, str | int | float | None) else str(label)
+
+
+def library(thing: object) -> str:
+    """Name the package that a thing comes from, without importing any."""
+    return type(thing).__module__.partition(".")[0]
+
+
+def repeats(weights: Floats) -> Positions:
+    """List each row about as often as it weighs. Rounding errors carry to the next."""
+    totals = np.floor(np.cumsum(weights) + 0.5).astype(np.intp)
+    return np.repeat(np.arange(len(weights)), np.diff(totals, prepend=0))
+
+
+def chunks(X: Any, positions: Positions) -> Iterator[Positions]:
+    """Split positions so that each part of X has a bounded size."""
+    shape = () if sparse.issparse(X) else getattr(X, "shape", ())
+    width = max(1, int(np.prod(shape[1:])))
+    size = int(np.clip(_CHUNK_CELLS // width, 1, _CHUNK_ROWS))
+    return (positions[i : i + size] for i in range(0, len(positions), size))
+
+
+def map_rows(
+    function: Callable[[Positions], Any],
+    X: Any,
+    rows: Positions,
+    fill: Any,
+    on_error: OnError = lambda *_: None,
+) -> NDArray[Any]:
+    """Return the function's value for each of these rows of X, or ``fill``.
+
+    The function is given positions in X, in batches of a bounded size.
+    """
+    return reassemble(
+        skip_failing_rows(function, chunks(X, rows), on_error), rows, fill
+    )
+
+
+def skip_failing_rows(
+    function: Callable[[Positions], T],
+    batches: Iterable[Positions],
+    on_error: OnError = lambda *_: None,
+) -> Iterator[tuple[Positions, T]]:
+    """Yield batches and their results, without the rows that raise when alone.
+
+    A batch that raises is halved until those rows are found. So what happens to a
+    row never depends on the others in its batch, which the guarantee needs.
+    """
+    waiting = list(batches)[::-1]
+    while waiting:
+        batch = waiting.pop()
+        with Attempt() as attempt:
+            result = function(batch)
+        if attempt.error is None:
+            yield batch, result
+        elif len(batch) > 1:
+            waiting += np.array_split(batch, 2)[::-1]
+        elif len(batch):
+            on_error(int(batch[0]), attempt.error)
+
+
+def reassemble(
+    parts: Iterable[tuple[Positions, Any]], rows: Positions, fill: Any
+) -> NDArray[Any]:
+    """Put batches' values in the order of ``rows``. A row without one gets ``fill``.
+
+    The result has the type of ``fill``, so None gives an array of objects.
+    """
+    parts = list(parts)
+    size = 1 + max(int(p.max(initial=0)) for p in (rows, *(p for p, _ in parts)))
+    shape_of_one = np.shape(parts[0][1])[1:] if parts else ()
+    by_position = np.full((size, *shape_of_one), fill)
+    for positions, values in parts:
+        by_position[positions] = values
+    return by_position.take(rows, axis=0)
+
+
+def gather_losses(
+    parts: Iterable[tuple[Positions, RowLosses]], rows: Positions
+) -> RowLosses:
+    """Put batches' losses in the order of ``rows``. A row without one fails."""
+    parts = list(parts)
+    return RowLosses(
+        reassemble([(batch, found.fails) for batch, found in parts], rows, True),
+        reassemble([(batch, found.losses) for batch, found in parts], rows, np.inf),
+    )
+
+
+@dataclass(frozen=True)
+class TrainingList:
+    """A copy of the pretraining rows and the picks: all that a learner is handed.
+
+    It refers to no other row. Within a fit, each list extends the last one.
+    """
+
+    X: Any
+    y: NDArray[Any]
+    params: dict[str, Any]
+    weights: Floats | None = None  # Stand-in weights, which multiply the user's own.
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def fit(self, model: Any) -> Any:
+        """Fit a model on the list, and return it."""
+        params = dict(self.params)
+        if self.weights is not None:
+            own = params.get("sample_weight")
+            params["sample_weight"] = self.weights * (
+                1 if own is None else np.ravel(own)
+            )
+        model.fit(self.X, self.y, **params)
+        return model
+
+
+class ConvertedRows:
+    """Converts a training list that grows, without converting any row twice."""
+
+    def __init__(self, convert: Callable[[Any], Any]) -> None:
+        self._convert = convert
+        self._rows: Any = None
+        self._size = 0
+
+    def of(self, X: Any, size: int) -> Any:
+        """Return the ``size`` rows of X converted. X extends the last one given."""
+        if size > self._size:
+            new = take(X, np.arange(self._size, size)) if self._size else X
+            converted = self._convert(new)
+            if converted is X:  # There is nothing to convert, so nothing to keep.
+                return X
+            self.append(converted, size)
+        return self._rows
+
+    def append(self, converted: Any, size: int) -> None:
+        """Keep more converted rows, which bring the count to ``size``."""
+        converted = indexable(converted)
+        self._rows = stack(self._rows, converted) if self._size else converted
+        self._size = size

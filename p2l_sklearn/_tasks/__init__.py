@@ -1,1 +1,0 @@
-"""One type for each kind of target: classes, labels, numbers, or none."""

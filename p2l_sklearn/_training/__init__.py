@@ -1,1 +1,0 @@
-"""Turning checked parameters and data into a run of the engine, and its result."""

@@ -1,1 +1,0 @@
-"""Checking parameters and data, before any training."""

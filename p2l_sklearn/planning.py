@@ -1,0 +1,112 @@
+"""How many certifying rows a study needs."""
+
+import math
+from bisect import bisect_left
+from numbers import Real
+
+import numpy as np
+from scipy.special import rel_entr
+
+from p2l_sklearn.bounds import binomial_cdf, target_size
+from p2l_sklearn.certificate import LARGEST_COUNT
+
+_HAIR = 1 - 1e-9
+
+
+def required_rows(
+    target_risk: float, expected_risk: float, *, delta: float = 0.05, power: float = 0.8
+) -> int:
+    """Return how many certifying rows give a good chance of meeting a target.
+
+    The chance does not rise steadily with the rows, so this is the number from which
+    on it never falls below ``power``. Pretraining rows come on top. With
+    ``target_class`` these are rows of that class, and with ``groups`` they are groups.
+
+    Parameters
+    ----------
+    target_risk : float
+        The risk to be certified.
+    expected_risk : float
+        The risk that you expect the model to have, below ``target_risk``. A pick that
+        is refitted on counts as a failure, so with refits this is the share of the
+        certifying rows that you expect to fail or be picked.
+    delta : float, default=0.05
+        The certificate is to hold with confidence ``1 - delta``. Divide it by the
+        number of candidates in a search, and of events in a report.
+    power : float, default=0.8
+        The chance of meeting the target.
+
+    Returns
+    -------
+    int
+
+    Examples
+    --------
+    >>> from p2l_sklearn import required_rows
+    >>> required_rows(0.1, 0.05)
+    203
+    >>> required_rows(0.1, 0.0)
+    29
+    """
+    _check(target_risk, expected_risk, delta, power)
+    # A hair below delta, since the certificate's own figure is rounded up.
+    target, expected, level = float(target_risk), float(expected_risk), delta * _HAIR
+    n = _surely_enough(target, expected, level, power)
+    while n:
+        failures = _likely_failures(n, expected, power)
+        fewest = _fewest_rows(failures, target, level, most=n)
+        if fewest > n:
+            break
+        # All sizes from fewest to n allow this many failures, and are as likely to
+        # stay within them as n is.
+        n = fewest - 1
+    return n + 1
+
+
+def rows_needed(target: float, delta: float) -> int:
+    """Return the fewest certifying rows that can certify the target."""
+    n = max(1, math.floor(min(math.log(delta) / math.log1p(-target), 1e300)))
+    return n if n > 10**12 or target_size(target, n, delta) else n + 1
+
+
+def _check(target: float, expected: float, delta: float, power: float) -> None:
+    for name, value in [("target_risk", target), ("delta", delta), ("power", power)]:
+        if not (isinstance(value, Real) and 0 < value < 1):
+            raise ValueError(
+                f"{name}={value!r} is not valid. Use a number strictly between 0 and 1."
+            )
+    if not (isinstance(expected, Real) and 0 <= expected < target):
+        raise ValueError(
+            f"expected_risk={expected!r} must be at least 0 and below target_risk="
+            f"{target!r}: no number of rows certifies a target that the model misses."
+        )
+
+
+def _surely_enough(target: float, expected: float, delta: float, power: float) -> int:
+    """Return a size from which on Chernoff's inequality gives the power."""
+    cuts = np.linspace(expected, target, 21)[1:-1]
+
+    def rows(risk: float, chance: float) -> np.ndarray:
+        divergence = rel_entr(cuts, risk) + rel_entr(1 - cuts, 1 - risk)
+        return np.asarray(-math.log(chance) / divergence.clip(min=1e-300))
+
+    size = float(np.maximum(rows(target, delta), rows(expected, 1 - power)).min())
+    if size > LARGEST_COUNT:
+        raise ValueError(
+            f"expected_risk={expected!r} is so close to target_risk={target!r} that "
+            "hundreds of millions of rows are needed. Choose a higher target."
+        )
+    return math.ceil(size)
+
+
+def _likely_failures(n: int, risk: float, power: float) -> int:
+    """Return the count of failures that n rows stay within, with that chance."""
+    return bisect_left(range(n), True, key=lambda k: binomial_cdf(k, n, risk) >= power)
+
+
+def _fewest_rows(failures: int, target: float, delta: float, most: int) -> int:
+    """Return the fewest rows that certify the target, or ``most + 1``."""
+    sizes = range(most + 1)
+    return bisect_left(
+        sizes, True, key=lambda n: binomial_cdf(failures, n, target) <= delta
+    )
