@@ -13,7 +13,7 @@ from p2l_sklearn.certificate import Certificate, CertificateWarning, Round
 from p2l_sklearn.estimators import P2LClassifier, P2LOutlierDetector, P2LRegressor
 from p2l_sklearn.export.onnx_model import to_onnx
 from p2l_sklearn.export.sklearn_model import to_sklearn
-from p2l_sklearn.function import P2LResult, pick_to_learn
+from p2l_sklearn.function import P2LResult, certify, pick_to_learn
 from p2l_sklearn.planning import required_rows
 from p2l_sklearn.report.build import certified_report
 from p2l_sklearn.report.claim import CertifiedClaim
@@ -47,6 +47,7 @@ __all__ = [
     "Round",
     "certified_cut_off",
     "certified_report",
+    "certify",
     "change_of_compression_bounds",
     "get_certificate",
     "holdout_bound",

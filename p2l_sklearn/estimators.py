@@ -168,7 +168,7 @@ class BaseP2L(P2LEstimator):
         """Set parameters. ``estimator__C`` reaches the default estimator too."""
         is_nested = any(name.startswith("estimator__") for name in params)
         if is_nested and params.get("estimator", self.estimator) is None:
-            params["estimator"] = self._task.default_estimator()
+            params["estimator"] = clone_any(base_of(self, self._task))
         super().set_params(**params)
         return self
 
@@ -240,8 +240,7 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
     Parameters
     ----------
     estimator : classifier, default=None
-        The base estimator, ``SVC()`` if None. **Put all preprocessing inside it**,
-        as a Pipeline: a step fitted on all rows voids the certificate.
+        The base estimator. If None, a clone of ``initial_estimator``, or ``SVC()``.
     decision_threshold : float, default=None
         A row also fails if its loss exceeds this. A misclassified row always fails.
         **It is in units of the loss, not a probability, and does not move the
@@ -404,11 +403,10 @@ class P2LRegressor(RegressorMixin, BaseP2L):
     Parameters
     ----------
     estimator : regressor or pair of regressors, default=None
-        The base estimator, ``SVR()`` if None. **Put all preprocessing inside it**,
-        as a Pipeline: a step fitted on all rows voids the certificate. With
-        ``loss="quantile"`` it may be a pair ``(lower, upper)``. A parameter such as
-        ``estimator__max_depth`` then reaches both, and ``estimator__lower__max_depth``
-        one.
+        The base estimator. If None, a clone of ``initial_estimator``, or ``SVR()``.
+        With ``loss="quantile"`` it may be a pair ``(lower, upper)``. A parameter such
+        as ``estimator__max_depth`` then reaches both, and
+        ``estimator__lower__max_depth`` one.
     decision_threshold : float, default=None
         A row fails if its loss exceeds this: the paper's γ. If None, the fit finds
         the threshold that it can certify at ``target_risk``. **It is in units of the
@@ -550,11 +548,11 @@ class P2LOutlierDetector(OutlierMixin, BaseP2L):
     Parameters
     ----------
     estimator : estimator with ``score_samples``, default=None
-        The base estimator, ``IsolationForest()`` if None. Its own threshold, such as
-        ``contamination``, is not used. **Put all preprocessing inside it**, as a
-        Pipeline: a step fitted on all rows voids the certificate.
-    target_risk : float, default=0.05
-        The rate of false alarms to certify, fixed in advance.
+        The base estimator. If None, a clone of ``initial_estimator``, or
+        ``IsolationForest()``. Its own threshold, such as ``contamination``, is unused.
+    target_risk : float or None, default=0.05
+        The rate of false alarms to certify, fixed in advance. None means 0.05 too,
+        unless :func:`certify` keeps a trained detector's own ``offset_``.
     $delta
     $start
     pick_budget : int, "auto" or None, default=0

@@ -1,4 +1,4 @@
-"""Pick-to-Learn for any decision made from any scenarios, with no estimator."""
+"""The two functions that certify: a trained model, or any decision from scenarios."""
 
 import warnings
 from collections.abc import Callable
@@ -9,9 +9,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from sklearn.utils.multiclass import type_of_target
 
-from p2l_sklearn._fit.arguments import check_settings
+from p2l_sklearn._fit.arguments import FitArguments, check_settings
 from p2l_sklearn._fit.concerns import raising_fits, raising_rows
+from p2l_sklearn._fit.fitting import fit_estimator
 from p2l_sklearn._fit.tuning import Forecasts, choose
 from p2l_sklearn._isolation import (
     Attempt,
@@ -22,11 +24,13 @@ from p2l_sklearn._isolation import (
 )
 from p2l_sklearn._loop.loop import RowLosses, apply_threshold, certificate_for, run
 from p2l_sklearn._loop.split import Positions, Rows, Split, draw_split
+from p2l_sklearn._model.composite import tags_of
 from p2l_sklearn._model.losses import SINGLE, Loss, one_for_each_row
 from p2l_sklearn._model.predictor import allowance_for_rounding
 from p2l_sklearn._rows import indexable, map_rows, n_rows, take
 from p2l_sklearn.bounds import Floats
 from p2l_sklearn.certificate import Certificate, CertificateWarning, Round
+from p2l_sklearn.estimators import P2LClassifier, P2LOutlierDetector, P2LRegressor
 
 _NO_FORECAST = (
     "fit was never called, so the certificate is about initial as it is: "
@@ -62,6 +66,61 @@ class P2LResult:
     compression_set: Positions
     pretrain_set: Positions
     history: list[Round]
+
+
+def certify(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    delta: float = 0.05,
+    groups: Any = None,
+    **params: Any,
+) -> Any:
+    """Certify a trained model as it is, on rows that it has never seen.
+
+    Parameters
+    ----------
+    model : fitted classifier, regressor or outlier detector
+        It need only predict, and is never fitted or changed.
+    X, y : array-like
+        Independent rows that played no part in training **or choosing** the model.
+    delta : float, default=0.05
+        The certificate holds with confidence ``1 - delta``.
+    groups : array-like, default=None
+        Each row's group, if rows are related.
+    **params
+        For the estimator that is returned. ``target_class``, or a detector's
+        ``target_risk``, moves the cut-off. A regressor takes ``decision_threshold``,
+        or else finds an interval for ``target_risk``, by default 0.1.
+
+    Returns
+    -------
+    P2LClassifier, P2LRegressor or P2LOutlierDetector
+        It is fitted, with the exact binomial bound as its ``risk_bound_``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.svm import SVC
+    >>> from p2l_sklearn import certify
+    >>> X, y = load_digits(return_X_y=True)
+    >>> trained = SVC().fit(X[::2], y[::2])
+    >>> round(certify(trained, X[1::2], y[1::2]).risk_bound_, 2)
+    0.03
+    """
+    kind = tags_of(model).estimator_type
+    if kind is None and y is not None and not hasattr(model, "score_samples"):
+        is_continuous = type_of_target(y).startswith("continuous")
+        kind = "regressor" if is_continuous else "classifier"
+    wrapper = {"classifier": P2LClassifier, "regressor": P2LRegressor}.get(kind)
+    fixed = {"initial_estimator": model, "pretrain_size": 0, "pick_budget": 0}
+    estimator = (wrapper or P2LOutlierDetector)(
+        **fixed, delta=delta, **{"target_risk": None, **params}
+    )
+    for message in fit_estimator(estimator, FitArguments(X, y, groups, None, {})):
+        warnings.warn(message, CertificateWarning, stacklevel=2)
+    return estimator
 
 
 def pick_to_learn(

@@ -24,6 +24,7 @@ from p2l_sklearn._model.composite import (
     addressed,
     final_estimator,
     is_net,
+    layers,
     parts,
     tags_of,
 )
@@ -132,6 +133,11 @@ def only_certifies(settings: P2LEstimator) -> bool:
     return settings.initial_estimator is not None and has_no_refit
 
 
+def never_trains(settings: P2LEstimator) -> bool:
+    """Tell whether there is no base to train, so that the model need only predict."""
+    return settings.estimator is None and only_certifies(settings)
+
+
 def check_parameters(settings: P2LEstimator, task: Task) -> list[str]:
     """Raise an error that names the first wrong parameter. Return any caveats."""
     check_settings(vars(settings))
@@ -145,8 +151,9 @@ def check_parameters(settings: P2LEstimator, task: Task) -> list[str]:
             "was fitted on other data, pass it as initial_estimator, with "
             "pretrain_size=0 and pick_budget=0."
         )
-    for name, model in _members("estimator", base, settings.loss).items():
-        _check_model(name, model, task, "fit", "get_params")
+    if not never_trains(settings):
+        for name, model in _members("estimator", base, settings.loss).items():
+            _check_model(name, model, task, "fit", "get_params")
     _check_loss(settings, initial if only_certifies(settings) else base, task)
     if initial is not None:
         for model in _members("initial_estimator", initial, settings.loss).values():
@@ -155,7 +162,9 @@ def check_parameters(settings: P2LEstimator, task: Task) -> list[str]:
     scale, caveats = settings.scale_estimator, []
     if scale is not None:
         _check_model("scale_estimator", scale, REGRESSION, "fit", "get_params")
-    for net in filter(is_net, parts([base, scale, settings.refit_params])):
+    for net in filter(
+        is_net, parts([settings.estimator, scale, settings.refit_params])
+    ):
         from p2l_sklearn._refit.net_setup import check_starting_weights
 
         caveats += check_starting_weights(net)
@@ -170,6 +179,11 @@ def make_loss(settings: P2LEstimator, task: Task) -> Loss:
         loss = task.own_loss(settings.loss_name or f"loss {name}", function=given)
     else:
         loss = task.losses[given]
+    if task is OUTLIERS and settings.target_risk is None and never_trains(settings):
+        *_, detector = layers(settings.initial_estimator)
+        threshold = (
+            -np.ravel(detector.offset_)[0] if hasattr(detector, "offset_") else None
+        )
     if settings.target_class is not None:
         return OneClass(loss.name, None, loss.function, settings.target_class)
     return replace(loss, threshold=None if threshold is None else float(threshold))

@@ -17,6 +17,7 @@ from p2l_sklearn._fit.arguments import (
     check_seen,
     check_units,
     make_loss,
+    never_trains,
     only_certifies,
     route,
 )
@@ -187,6 +188,9 @@ def _templates(
     base, changes = base_of(settings, task), settings.refit_params or {}
     initial = task.as_estimator(settings.initial_estimator)
     initial = initial.estimator if isinstance(initial, FrozenEstimator) else initial
+    make: Callable[[], Learner] = partial(Learner, task, loss)
+    if never_trains(settings):
+        return Templates(None, None, initial, make), False
     first = make_template(base, derive(seed, 1))
     refit = make_template(base, derive(seed, 1), changes) if changes else first
     reweights = choose_reweighting(first, settings.reweight, task)
@@ -195,7 +199,6 @@ def _templates(
         first, is_plain, len(task.classes(table.y[split.pretraining]))
     )
     resumes = choose_resuming(first, suited, settings.warm_start, changes)
-    make: Callable[[], Learner] = partial(Learner, task, loss)
     # A net needs its learner to convert X and y, and weights must reach the last step.
     if resumes or reweights or is_net(final_estimator(first)):
         may_restart = settings.warm_start == "auto" and not changes

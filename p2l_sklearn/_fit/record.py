@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from p2l_sklearn._fingerprint import Hashes
@@ -19,6 +20,7 @@ from p2l_sklearn._model.predictor import Predictor
 from p2l_sklearn._model.tasks import Task
 from p2l_sklearn.bounds import Floats
 from p2l_sklearn.certificate import Certificate, Round
+from p2l_sklearn.wrappers import Adapter
 
 STATE_VERSION = 4
 
@@ -122,12 +124,18 @@ def task_for(estimator: P2LEstimator, y: Any) -> Task:
 
 
 def base_of(estimator: P2LEstimator, task: Task | None = None) -> Any:
-    """Return the base estimator: the one given, or the task's default.
+    """Return the base estimator: the one given, the initial one, or the default.
 
     The task is by default that of the last fit, if there was one.
     """
     fit, given = vars(estimator).get("_fit"), estimator.estimator
     task = task or (fit.predictor.task if fit else estimator._task)
+    if given is None:
+        given = estimator.initial_estimator
+        while isinstance(given, FrozenEstimator | Adapter | ChargedSearch):
+            given = given.estimator
+        if isinstance(given, P2LEstimator):
+            return base_of(given)
     return task.default_estimator() if given is None else task.as_estimator(given)
 
 

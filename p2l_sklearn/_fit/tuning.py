@@ -14,7 +14,7 @@ import numpy as np
 from p2l_sklearn._isolation import Attempt
 from p2l_sklearn._loop.loop import Goal, Schedule, Trainee, run
 from p2l_sklearn._loop.split import Positions, Split
-from p2l_sklearn._model.losses import Loss
+from p2l_sklearn._model.losses import Loss, OutlierScore
 from p2l_sklearn.bounds import target_size
 
 # A fit that finds its threshold refits on this share of its K picks. The rest absorb
@@ -42,7 +42,6 @@ _FOLDS = 3
 _SAMPLE = 1000
 _MOST_ROWS = 5000
 _SHRINKAGE = 0.93  # The fit trains on more rows than a trial run, and picks fewer.
-_DEFAULT_TARGET = 0.1
 
 
 @dataclass(frozen=True)
@@ -126,7 +125,7 @@ def choose(
             goal, bound="budget", pick_budget=budget, most_refitted=budget
         ), schedule
 
-    target = float(target or _DEFAULT_TARGET)
+    target = float(target or (0.05 if isinstance(loss, OutlierScore) else 0.1))
     size = target_size(target, n, level)
     goal = replace(goal, bound="binomial", target_risk=target, size=size)
     if budget is None and not loss.finds_threshold:

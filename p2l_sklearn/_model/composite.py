@@ -138,7 +138,7 @@ def _is_unknown_code(part: Any) -> bool:
         return has_unknown_code(part.estimator)
     if not hasattr(part, "fit"):
         is_stock = isinstance(part, np.ufunc | make_column_selector)
-        return callable(part) and not is_stock
+        return hasattr(part, "predict") or (callable(part) and not is_stock)
     # TargetEncoder's random_state is "deprecated", and it shuffles with the global one.
     is_unseedable = isinstance(getattr(part, "random_state", None), str)
     return is_unseedable or library(part) not in _WELL_BEHAVED
