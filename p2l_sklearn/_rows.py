@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -82,6 +82,49 @@ def has_columns(X: Any) -> bool:
 def columns(frame: Any) -> Iterator[NDArray[Any]]:
     """Yield a pandas or polars frame's columns as arrays."""
     return (np.asarray(_safe_indexing(frame, j, axis=1)) for j in range(frame.shape[1]))
+
+
+def categories_of(X: Any) -> dict[Any, list[Any]]:
+    """List the values that occur in each categorical column of a frame.
+
+    They come in order of appearance, unless the column's type gives them an order.
+    """
+    found = {}
+    for name, dtype in zip(X.columns, X.dtypes, strict=True) if is_frame(X) else ():
+        if str(dtype) == "category":
+            values = X[name].dropna().unique()
+            found[name] = (values.sort_values() if dtype.ordered else values).tolist()
+        elif (kind := type(dtype).__name__) in ("Categorical", "Enum"):
+            values = X[name].drop_nulls().unique(maintain_order=True)
+            found[name] = (values.sort() if kind == "Enum" else values).to_list()
+    return found
+
+
+def with_categories(X: Any, categories: Mapping[Any, list[Any]]) -> Any:
+    """Give a frame's columns just these categories. Other values become missing."""
+    if not (categories and is_frame(X)):
+        return X
+    is_pandas = library(X) == "pandas"
+    X = X.copy(deep=False) if is_pandas else X
+    for name in categories.keys() & set(X.columns):
+        if is_pandas:
+            X[name] = X[name].astype("category").cat.set_categories(categories[name])
+        else:
+            dtype = sys.modules["polars"].Enum(categories[name])
+            X = X.with_columns(X[name].cast(str).cast(dtype, strict=False))
+    return X
+
+
+def check_aligned(name: str, values: Any, X: Any) -> None:
+    """Refuse a Series that matches other rows of X by index than by position."""
+    if library(values) == library(X) == "pandas" and hasattr(values, "index"):
+        own, other = values.index, X.index
+        if not own.equals(other) and own.isin(other).all() and other.isin(own).all():
+            raise ValueError(
+                f"{name} has X's index in another order, so it is not clear which row "
+                f"each value is for. Pass {name}.loc[X.index] to match them by index, "
+                f"or {name}.to_numpy() to match them by position."
+            )
 
 
 def is_missing(value: Any) -> bool:
@@ -196,6 +239,17 @@ class TrainingList:
 
     def __len__(self) -> int:
         return len(self.y)
+
+    def with_categories(self, categories: Mapping[Any, list[Any]]) -> "TrainingList":
+        """Give these categories to X, and to any frames of validation rows."""
+
+        def convert(value: Any) -> Any:
+            if type(value) in (list, tuple):
+                return type(value)(map(convert, value))
+            return with_categories(value, categories)
+
+        params = {name: convert(value) for name, value in self.params.items()}
+        return replace(self, X=with_categories(self.X, categories), params=params)
 
     def fit(self, model: Any) -> Any:
         """Fit a model on the list, and return it."""

@@ -51,7 +51,7 @@ from p2l_sklearn._refit.refitter import (
     make_template,
     suited_learner,
 )
-from p2l_sklearn._rows import has_columns, plain_label
+from p2l_sklearn._rows import check_aligned, has_columns, plain_label
 from p2l_sklearn.bounds import share_of
 from p2l_sklearn.certificate import Certificate, Round
 
@@ -136,6 +136,8 @@ def make_problem(estimator: P2LEstimator, arguments: FitArguments) -> Problem:
     caveats += check_fit_params(table, arguments, base, task)
 
     seed = draw_seed(settings.random_state)
+    for name in ("groups", "seen"):
+        check_aligned(name, getattr(arguments, name), X)
     units = check_units(arguments.groups, len(y), settings.shuffle)
     seen = check_seen(arguments.seen, units, len(y))
     split = draw_split(

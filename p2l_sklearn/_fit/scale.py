@@ -1,6 +1,7 @@
 """Fitting the size of a regressor's errors, on the pretraining rows alone."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,18 @@ import numpy as np
 from p2l_sklearn._fit.training import EstimatorTrainee, Problem
 from p2l_sklearn._isolation import derive, global_seeds
 from p2l_sklearn._loop.split import Positions
-from p2l_sklearn._model.composite import addressed, clone_any, final_estimator, tags_of
+from p2l_sklearn._model.composite import (
+    addressed,
+    clone_any,
+    final_estimator,
+    reads_categories,
+    tags_of,
+)
 from p2l_sklearn._model.losses import AbsoluteError
 from p2l_sklearn._refit.refitter import make_template
-from p2l_sklearn._rows import take
+from p2l_sklearn._rows import categories_of, take, with_categories
 from p2l_sklearn.bounds import Floats
+from p2l_sklearn.wrappers import AdaptedRegressor
 
 _FEWEST_UNITS, _FOLDS = 10, 3
 _FLOOR = 0.2  # As a share of the mean error.
@@ -44,11 +52,12 @@ def with_scale(problem: Problem, groups: Any) -> Problem:
             model, {}, None if groups is None else np.ravel(groups)[rows]
         )
         needs_column = not tags_of(final_estimator(model)).target_tags.single_output
+        X = table.training_list(rows).X
+        known = categories_of(X) if reads_categories(model) else {}
+        prepare = partial(with_categories, categories=known)
         with global_seeds(derive(problem.seed, 4)):
-            model.fit(
-                table.training_list(rows).X, y[:, None] if needs_column else y, **params
-            )
-        return model
+            model.fit(prepare(X), y[:, None] if needs_column else y, **params)
+        return AdaptedRegressor(model, (), prepare) if known else model
 
     loss = AbsoluteError(
         "scaled error",

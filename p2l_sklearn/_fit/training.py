@@ -20,7 +20,14 @@ from p2l_sklearn._model.predictor import Predictor
 from p2l_sklearn._model.tasks import CLASSIFICATION, Task
 from p2l_sklearn._refit.learner import Learner
 from p2l_sklearn._refit.refitter import Refitter, Templates
-from p2l_sklearn._rows import chunks, gather_losses, map_rows, skip_failing_rows, take
+from p2l_sklearn._rows import (
+    chunks,
+    gather_losses,
+    map_rows,
+    skip_failing_rows,
+    take,
+    with_categories,
+)
 from p2l_sklearn.bounds import Floats
 
 
@@ -80,10 +87,14 @@ class EstimatorTrainee:
     @property
     def predictor(self) -> Predictor:
         """The model that would be returned now, before any threshold is built in."""
-        problem = self._problem
+        problem, learner = self._problem, self.refitter.learner
         kernel_rows = self.trained_on if problem.table.pairwise else None
         return Predictor(
-            problem.task.name, problem.loss, self.refitter.model(), kernel_rows
+            problem.task.name,
+            problem.loss,
+            self.refitter.model(),
+            kernel_rows,
+            categories=learner.categories if learner else {},
         )
 
     def refit(self, picks: Positions) -> str:
@@ -233,7 +244,7 @@ class RowScorer:
         table = self._table
 
         def prepare(part: Positions, to_keep: bool = True) -> Any:
-            X = take(table.X, part)
+            X = with_categories(take(table.X, part), learner.categories)
             prepared = learner.prepare(X, share=len(part) / len(self.rows))
             return (
                 None if to_keep and prepared is X and not self._keeps_copy else prepared

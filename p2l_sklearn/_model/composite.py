@@ -133,6 +133,14 @@ def has_unknown_code(*estimators: Any) -> bool:
     return any(map(_is_unknown_code, parts(estimators)))
 
 
+def reads_categories(estimator: Any) -> bool:
+    """Tell whether any part may read a column's type. scikit-learn reads its values."""
+    libraries = {library(part) for part in parts(estimator)}
+    return has_unknown_code(estimator) or not libraries.isdisjoint(
+        ("xgboost", "lightgbm")
+    )
+
+
 def _is_unknown_code(part: Any) -> bool:
     if isinstance(part, FrozenEstimator):
         return has_unknown_code(part.estimator)

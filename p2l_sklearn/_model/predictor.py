@@ -4,7 +4,7 @@ The last pass scores the certifying rows here, through the returned model's own
 methods. So a wrong warm start or kernel cache can only loosen a bound.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -31,6 +31,7 @@ from p2l_sklearn._rows import (
     indexable,
     skip_failing_rows,
     take,
+    with_categories,
 )
 from p2l_sklearn.bounds import Floats
 
@@ -52,6 +53,9 @@ class Predictor:
     # Of the output columns. Empty for a regressor.
     classes: NDArray[Any] = field(default_factory=lambda: np.empty(0))
     region_threshold: float | None = None  # None if no finite one is certified.
+    # A categorical column's type lists the values of all rows, picked or not. So a
+    # model that can read types is shown only those that it was trained on.
+    categories: Mapping[Any, list[Any]] = field(default_factory=dict)
 
     @property
     def task(self) -> Task:
@@ -61,7 +65,7 @@ class Predictor:
     def inputs(self, X: Any) -> Any:
         """Return X as the model takes it."""
         if self.kernel_rows is None:
-            return X
+            return with_categories(X, self.categories)
         kernel = indexable(X) if sparse.issparse(X) else np.asarray(X)
         return kernel[:, self.kernel_rows]
 

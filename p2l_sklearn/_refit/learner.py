@@ -1,7 +1,8 @@
 """The interface of every way of refitting, and the cold refit that suits any base."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class Learner:
     loss: Loss
     may_restart: bool = False  # Whether it may prefer a cold start to resuming.
     model: Any = None
+    categories: Mapping[Any, list[Any]] = field(default_factory=dict)  # See Predictor.
 
     kind = "cold"  # A label only: what history_ calls a round that resumed.
     can_resume = False

@@ -20,6 +20,7 @@ from p2l_sklearn._model.composite import (
     is_net,
     last_step,
     parts,
+    reads_categories,
     tags_of,
 )
 from p2l_sklearn._model.losses import Loss
@@ -29,7 +30,7 @@ from p2l_sklearn._refit.kernel import KernelLearner
 from p2l_sklearn._refit.learner import Learner, RepeatingLearner
 from p2l_sklearn._refit.pipeline import PipelineLearner
 from p2l_sklearn._refit.warm import WarmLearner
-from p2l_sklearn._rows import TrainingList, take
+from p2l_sklearn._rows import TrainingList, categories_of, take
 
 # What warm_start="auto" tries, in order. A skorch net has a learner of its own.
 LEARNERS = [KernelLearner, WarmLearner, ForestLearner, RepeatingLearner]
@@ -231,9 +232,11 @@ class Refitter:
     def _fit(self, estimator: Any, data: TrainingList) -> str:
         learner = self.learner
         if self._templates.resumes:
-            is_due = len(data) >= self._restart_at
-            if learner and not is_due and learner.resume(estimator, data):
-                return learner.kind
+            if learner and len(data) < self._restart_at:
+                known = learner.categories  # A new one needs a cold start.
+                may = not known or categories_of(data.X) == known
+                if may and learner.resume(estimator, data.with_categories(known)):
+                    return learner.kind
             if learner and self._lacks_a_class():
                 raise ValueError("The picks still lack a class of initial_estimator.")
             # A cold start stands in for pretraining, so it takes no refit_params.
@@ -243,6 +246,8 @@ class Refitter:
 
     def _start_cold(self, estimator: Any, data: TrainingList) -> None:
         learner = self._templates.make_learner()
+        if (categories := categories_of(data.X)) and reads_categories(estimator):
+            learner.categories, data = categories, data.with_categories(categories)
         learner.start(estimator, data)
         if self.learner is None and not learner.always_predicts:
             # Find out now, while the previous model can still be kept.
