@@ -13,8 +13,7 @@ from p2l_sklearn._loop.split import Mask
 from p2l_sklearn._model.tasks import CLASSIFICATION
 from p2l_sklearn._unwrap import unwrap
 from p2l_sklearn.bounds import Floats, share_of
-from p2l_sklearn.export import blocks
-from p2l_sklearn.export.sklearn_model import plain_copy
+from p2l_sklearn.export.sklearn_model import plain_copy, with_threshold
 from p2l_sklearn.report import layout
 from p2l_sklearn.report.arguments import choose_metrics
 from p2l_sklearn.report.build import certify_claims
@@ -107,7 +106,7 @@ def certified_cut_off(
     else:
         best = _first_with(precision, trials)
     own_label = next(c for c in scorer.classes_ if plain(c) == label)
-    rule = blocks.with_threshold(scorer, own_label, rows.method, best.threshold)
+    rule = with_threshold(scorer, own_label, rows.method, best.threshold)
     context = context_of(rows.at(best.threshold))
     context = replace(context, rule_digest=digest_of_model(rule))
     return rule, Report((best.claim,), delta, rows.certificate, context)

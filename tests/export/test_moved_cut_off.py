@@ -132,8 +132,8 @@ def test_an_unreachable_precision_names_the_best():
 def test_the_rule_ships_with_its_own_report_alone():
     model = p2l().fit(X, y)
     rule, report = certified_cut_off(model, X, y, label="sick", precision=0.85)
-    assert agreement(rule, X_ALL, report=report) >= 0.998
-    assert list(metadata(to_onnx(rule, X, report=report))) == ["report"]
+    assert agreement(rule, X_ALL) >= 0.998
+    assert list(metadata(to_onnx(rule, X, y, report=report))) == ["report"]
     assert not Monitor(rule, report=report).update(X_ALL[1000:], WORDS[1000:]).alarm_
     assert not Monitor(rule.predict, report=report).update(X, y).alarm_
     twin, _ = certified_cut_off(
@@ -141,12 +141,12 @@ def test_the_rule_ships_with_its_own_report_alone():
     )
     moved = copy(rule).set_params(threshold=0.99)
     flipped = copy(rule).set_params(pos_label="well")
-    for use in (partial(to_onnx, rule, X), partial(Monitor, rule)):
+    for use in (partial(to_onnx, rule, X, y), partial(Monitor, rule)):
         with pytest.raises(ValueError, match="other decisions"):
             use(report=certified_report(model, X, y))
     for other in (model, twin.set_params(threshold=rule.threshold), moved, flipped):
         with pytest.raises(ValueError, match="other decisions"):
-            to_onnx(other, X, report=report)
+            to_onnx(other, X, y, report=report)
         with pytest.raises(ValueError, match="other decisions"):
             Monitor(other, report=report)
 

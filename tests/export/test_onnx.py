@@ -3,41 +3,60 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
+import polars as pl
 import pytest
 from lightgbm import LGBMClassifier
 from onnxmltools.convert.lightgbm.operator_converters.LightGbm import convert_lightgbm
 from onnxmltools.convert.xgboost.operator_converters.XGBoost import convert_xgboost
+from scipy.special import expit
+from scipy.stats import beta
 from skl2onnx import update_registered_converter
 from skl2onnx.common.shape_calculator import calculate_linear_classifier_output_shapes
+from skl2onnx.operator_converters.linear_classifier import (
+    convert_sklearn_linear_classifier,
+)
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    BaggingClassifier,
+    ExtraTreesClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
-from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    TunedThresholdClassifierCV,
+)
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from xgboost import XGBClassifier
 
 from p2l_sklearn import (
-    Certificate,
     P2LClassifier,
     P2LRegressor,
     P2LSearch,
     Report,
+    certified_cut_off,
     certified_report,
+    certify,
     get_certificate,
     to_onnx,
     to_sklearn,
 )
+from p2l_sklearn.export import graph as graph_module
 from tests import nets
+from tests.export.test_sklearn import with_a_category
 from tests.guarantee import cases
 from tests.support import blobs, line
 
@@ -46,6 +65,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 N = 400
 X, y = blobs(N + 5000, noise=0.2)
 LABELS = np.array(["sick", "well"])[y]
+ROWS = X[:N], LABELS[:N]
 X_LINE, Y_LINE = line(N + 5000)
 
 
@@ -53,18 +73,23 @@ def run(graph, X):
     onnx.checker.check_model(graph, full_check=True)
     session = onnxruntime.InferenceSession(graph.SerializeToString())
     if isinstance(X, pd.DataFrame):
-        return session.run(None, {name: X[[name]].to_numpy() for name in X})
+        return session.run(None, {name: np.asarray(X[name])[:, None] for name in X})
     return session.run(None, {"X": X})
 
 
-def agreement(model, X, **params):
-    predictions = run(to_onnx(model, X[:N], **params), X[N:])[0]
+def agreement(model, X, y=None, **params):
+    predictions = run(to_onnx(model, X[:N], y, **params), X[N:])[0]
     assert predictions.shape == (len(X) - N,)
     return np.mean(predictions == model.predict(X[N:]))
 
 
 def metadata(graph):
     return {entry.key: json.loads(entry.value) for entry in graph.metadata_props}
+
+
+def stored_report(graph):
+    assert list(metadata(graph)) == ["report"]
+    return Report.from_dict(metadata(graph)["report"])
 
 
 def classifier(base, label=None, **params):
@@ -153,7 +178,7 @@ def test_a_search_behind_steps_stores_the_certificate_that_holds(search):
     scaler = FrozenEstimator(StandardScaler().fit(X[N:]))
     model = make_pipeline(scaler, Normalizer(), grid).fit(X[:N], LABELS[:N])
     assert agreement(model, X) >= 0.998
-    stored = Certificate.from_dict(metadata(to_onnx(model, X[:N]))["certificate"])
+    stored = stored_report(to_onnx(model, X[:N], LABELS[:N])).certificate
     assert stored == get_certificate(model)
     assert stored.n_candidates == 2
 
@@ -167,6 +192,16 @@ class LightGBM(LGBMClassifier):
     pass
 
 
+def register(kind, converter):
+    update_registered_converter(
+        kind,
+        kind.__name__,
+        calculate_linear_classifier_output_shapes,
+        converter,
+        options={"zipmap": [True, False], "nocl": [True, False]},
+    )
+
+
 @pytest.mark.parametrize("label", [None, "sick", "well"])
 @pytest.mark.parametrize(
     ("base", "converter"),
@@ -176,13 +211,7 @@ class LightGBM(LGBMClassifier):
     ],
 )
 def test_boosters_with_registered_converters(base, converter, label):
-    update_registered_converter(
-        type(base),
-        type(base).__name__,
-        calculate_linear_classifier_output_shapes,
-        converter,
-        options={"zipmap": [True, False], "nocl": [True, False]},
-    )
+    register(type(base), converter)
     model = classifier(base, label).fit(X[:N], LABELS[:N])
     assert agreement(model, X) >= 0.998
 
@@ -255,32 +284,65 @@ def test_a_rule_with_its_report(forest, wrap, label, threshold):
         FrozenEstimator(wrap(model)), threshold=threshold, pos_label=label
     )
     with pytest.raises(ValueError, match="other decisions"):
-        to_onnx(rule.fit(X[:N], LABELS[:N]), X[:N], report=report)
+        to_onnx(rule.fit(*ROWS), *ROWS, report=report)
     report = certified_report(model, X[:N], LABELS[:N], predict=rule.predict)
-    assert agreement(rule, X, report=report) >= 0.998
-    with pytest.raises(ValueError, match="other decisions"):
-        to_onnx(model, X[:N], report=report)
+    assert agreement(rule, X, LABELS[:N], report=report) >= 0.998
+    if (rule.predict(X[:N]) != model.predict(X[:N])).any():
+        with pytest.raises(ValueError, match="other decisions"):
+            to_onnx(model, *ROWS, report=report)
 
 
 def test_a_rule_stores_its_report_and_not_the_fits_certificate(forest):
-    model, report = forest
+    model, _ = forest
     rule = to_sklearn(model)
-    assert agreement(rule, X, report=report) >= 0.998
-    stored = metadata(to_onnx(rule, X[:N], report=report))
-    assert list(stored) == ["report"]
-    assert Report.from_dict(stored["report"]) == report
+    report = certified_report(model, *ROWS, predict=rule.predict)
+    assert agreement(rule, X, LABELS[:N], report=report) >= 0.998
+    assert stored_report(to_onnx(rule, *ROWS, report=report)) == report
+    assert metadata(to_onnx(rule, X[:N])) == {}
     with pytest.raises(ValueError, match="no certificate of its own"):
-        to_onnx(rule, X[:N])
+        to_onnx(rule, *ROWS)
+    with pytest.raises(ValueError, match="rows that fit had"):
+        to_onnx(rule, X[N : 2 * N], LABELS[N : 2 * N], report=report)
 
 
-def test_a_model_takes_only_its_own_report(forest):
-    model, report = forest
-    assert set(metadata(to_onnx(model, X[:N], report=report))) == {
-        "certificate",
-        "report",
-    }
+def test_a_model_takes_only_a_report_that_holds_for_the_graph(forest):
+    model, _ = forest
+    first = to_onnx(model, *ROWS)
+    for options in (
+        {"predict": model.predict, "by": X[:N, 0] > 0},
+        {"predict": lambda X: run(first, X)[0], "metrics": ["recall", "f1"]},
+    ):
+        report = certified_report(model, *ROWS, **options)
+        assert stored_report(to_onnx(model, *ROWS, report=report)) == report
     with pytest.raises(ValueError, match="another fit"):
-        to_onnx(classifier(SVC()).fit(X[:N], y[:N]), X[:N], report=report)
+        to_onnx(classifier(SVC()).fit(*ROWS), *ROWS, report=report)
+    with pytest.raises(ValueError, match="needs the X and y"):
+        to_onnx(model, X[:N], report=report)
+    of_scores = certified_report(model, *ROWS, metrics="roc_auc")
+    with pytest.raises(ValueError, match=r"predict=model\.predict"):
+        to_onnx(model, *ROWS, report=of_scores)
+
+
+def test_a_moved_cut_off_loses_its_report_for_one_row_that_differs():
+    rows, labels = X[:2000].copy(), LABELS[:2000]
+    trained = LogisticRegression().fit(X[2000:], LABELS[2000:])
+
+    def export():
+        model = make_pipeline(FrozenEstimator(scaler), P2LClassifier(**settings))
+        goal = {"label": "well", "precision": 0.7}
+        rule, report = certified_cut_off(model.fit(rows, labels), rows, labels, **goal)
+        assert stored_report(to_onnx(rule, rows, labels, report=report)) == report
+
+    scaler = StandardScaler().fit(X[2000:])
+    settings = {"initial_estimator": trained, "pretrain_size": 0, "pick_budget": 0}
+    export()
+    # Two terms of the score cancel, and single precision loses all the rest.
+    weights = trained.coef_[0] / scaler.scale_
+    for sign in (1, -1):
+        rows[sign] = 3 * sign * np.sign(weights)
+        rows[sign, :2] += 1e12 * np.array([weights[1], -weights[0]])
+    with pytest.raises(ValueError, match="decide each as the model does"):
+        export()
 
 
 @pytest.mark.parametrize(
@@ -299,6 +361,194 @@ def test_refusals(model, X, y, message):
     model.fit(X[:N], y[:N])
     with pytest.raises(ValueError, match=message):
         to_onnx(model, X[:N])
+
+
+@pytest.mark.parametrize("label", [None, "sick"])
+def test_the_stored_risk_is_the_graphs_own(label):
+    model = classifier(cases.scaled(SVC()), label).fit(*ROWS)
+    graph = to_onnx(model, *ROWS)
+    own = certified_report(
+        model, *ROWS, metrics="risk", predict=lambda X: run(graph, X)[0]
+    )
+    assert stored_report(graph).claims == own.claims
+    assert metadata(to_onnx(model, X[:N])) == {}
+    with pytest.raises(ValueError, match="not the 400 rows"):
+        to_onnx(model, X[:50], LABELS[:50])
+
+
+def test_the_stored_miscoverage_is_the_graphs_own():
+    rows = X_LINE[:N], Y_LINE[:N]
+    model = P2LRegressor(SVR(), random_state=0).fit(*rows)
+    graph = to_onnx(model, *rows)
+    own = certified_report(model, *rows, predict=lambda X: run(graph, X)[1:])
+    assert stored_report(graph).claims == own.claims
+
+
+def test_no_certifying_row_shapes_the_graph():
+    def constants(rows, **params):
+        model = P2LRegressor(decision_threshold=1.0, pick_budget=0, **params)
+        graph = to_onnx(model.fit(rows, Y_LINE[:N]), rows, Y_LINE[:N])
+        return model, graph.graph.SerializeToString()
+
+    trained = Ridge().fit(X_LINE[N:], Y_LINE[N:])
+    for params in (
+        {"estimator": Ridge(), "random_state": 0},
+        {"initial_estimator": trained, "pretrain_size": 0},
+    ):
+        model, graph = constants(rows := X_LINE[:N].copy(), **params)
+        rows[model.certifying_set_] *= 3
+        assert constants(rows, **params)[1] == graph
+
+
+@pytest.mark.parametrize(
+    "base", [SVC(), LinearSVC(), RandomForestClassifier(20, random_state=0)]
+)
+@pytest.mark.parametrize("params", [{}, {"target_class": "sick", "target_risk": 0.2}])
+def test_a_model_that_was_trained_elsewhere(base, params):
+    model = certify(base.fit(X[-N:], LABELS[-N:]), *ROWS, **params)
+    assert agreement(model, X, LABELS[:N]) >= 0.998
+    bound = stored_report(to_onnx(model, *ROWS)).bound("risk")
+    assert bound == pytest.approx(model.risk_bound_, abs=0.07 if params else 1e-9)
+
+
+def test_a_withdrawn_certificate_gives_the_graph_no_claim():
+    model = classifier(LogisticRegression()).fit(*ROWS)
+    model.certificate_ = replace(model.certificate_, withdrawn="rows are copied")
+    graph = to_onnx(model, *ROWS)
+    assert metadata(graph) == {}
+    assert np.mean(run(graph, X)[0] == model.predict(X)) >= 0.998
+
+
+@pytest.mark.parametrize("label", [None, 1])
+@pytest.mark.parametrize("dtype", [bool, "uint8", "int32", "float32", "float64"])
+@pytest.mark.parametrize("base", [LogisticRegression(), RandomForestClassifier(5)])
+def test_labels_have_the_type_of_y(base, dtype, label):
+    labels = y[:N].astype(dtype)
+    model = classifier(base, label).fit(X[:N], labels)
+    found = run(to_onnx(model, X[:N], labels), X[:N])[0]
+    assert found.dtype == labels.dtype
+    np.testing.assert_array_equal(found, model.predict(X[:N]))
+
+
+@pytest.mark.parametrize(
+    "base",
+    [
+        DecisionTreeClassifier(max_depth=3),
+        RandomForestClassifier(20),
+        ExtraTreesClassifier(20),
+        BaggingClassifier(n_estimators=5),
+    ],
+)
+def test_a_class_that_missing_values_give_away(base):
+    rare = np.random.default_rng(0).random(len(X)) < 0.05
+    rows = X + 3 * rare[:, None]
+    rows[rare & (X[:, 1] > 0), 0] = np.nan
+    rows[:, 1:] = X[:, 1:]
+    for sign in (1, -1):  # One of the two sends NaN to the left.
+        model = classifier(base, True).fit(sign * rows[:2000], rare[:2000])
+        graph = to_onnx(model, sign * rows[:2000], rare[:2000])
+        found, holes = run(graph, sign * rows)[0], np.isnan(rows[:, 0])
+        np.testing.assert_array_equal(found[holes], model.predict(sign * rows[holes]))
+        missed = 1 - found[2000:][rare[2000:]].mean()
+        assert missed <= stored_report(graph).bound("risk") < 0.5
+
+
+@pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame, pl.DataFrame])
+def test_missing_values_are_tried_where_the_sample_has_none(kind, monkeypatch):
+    model = classifier(RandomForestClassifier(20)).fit(kind(X[:N]), LABELS[:N])
+    to_onnx(model, kind(X[:N]))
+    monkeypatch.setattr(graph_module, "_route_missing_values", lambda *_: None)
+    with pytest.raises(ValueError, match="rows with missing values"):
+        to_onnx(model, kind(X[:N]))
+
+
+@pytest.fixture(scope="module")
+def rare_class():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(12_000, 2))
+    return rows, (rng.random(len(rows)) < expit(1.5 * rows[:, 0] - 6.2)).astype(int)
+
+
+def test_a_tuned_cut_off_on_a_rare_class(rare_class):
+    base = TunedThresholdClassifierCV(LogisticRegression(), scoring="f1", cv=2)
+    model = classifier(base, pick_budget=0).fit(*rare_class)
+    expected = model.predict(rare_class[0])
+    assert expected.any()
+    assert not model.estimator_.estimator_.predict(rare_class[0]).any()
+    found = run(to_onnx(model, *rare_class), rare_class[0])[0]
+    np.testing.assert_array_equal(found, expected)
+
+
+class Lenient(LogisticRegression):
+    def predict(self, X):
+        return (X[:, 0] > 2.6).astype(int)
+
+
+def test_a_graph_that_loses_a_class_of_under_one_percent_is_refused(rare_class):
+    update_registered_converter(
+        Lenient,
+        "Lenient",
+        calculate_linear_classifier_output_shapes,
+        convert_sklearn_linear_classifier,
+        options={"zipmap": [False], "nocl": [False], "raw_scores": [False]},
+    )
+    model = classifier(Lenient(), pick_budget=0).fit(*rare_class)
+    assert 0 < model.predict(rare_class[0]).mean() < 0.01
+    for labels in (None, rare_class[1]):
+        with pytest.raises(ValueError, match="rows that are predicted as 1"):
+            to_onnx(model, rare_class[0], labels)
+
+
+def test_neighbours_whose_weighted_metric_the_converter_drops():
+    rows = X[:N] * [1, 1, 1, 1, 1, 100]
+    base = KNeighborsClassifier(1, metric_params={"w": np.array([1] * 5 + [0.0])})
+    model = classifier(base).fit(rows, LABELS[:N])
+    # Each pretraining row is its own neighbour, so that sample hides the fault.
+    assert metadata(to_onnx(model, rows[model.pretrain_set_])) == {}
+    with pytest.raises(ValueError, match="graph differs"):
+        to_onnx(model, rows, LABELS[:N])
+
+
+def test_integer_codes_that_single_precision_merges():
+    codes = np.random.default_rng(0).integers(8, size=(N, 1)) + 2**24
+    base = make_pipeline(StandardScaler(), DecisionTreeClassifier())
+    model = classifier(base).fit(codes, codes.ravel() % 2)
+    with pytest.raises(ValueError, match="single precision"):
+        to_onnx(model, codes, codes.ravel() % 2)
+
+
+def test_a_scaler_ahead_of_a_forest_gets_the_bound_of_the_graphs_own_errors():
+    rng = np.random.default_rng(0)
+    rows = np.round(rng.normal(size=(6000, 4)), 1) + 50
+    labels = (rows[:, :2].sum(axis=1) + rng.normal(size=6000) / 3 > 100).astype(int)
+    base = cases.scaled(RandomForestClassifier(10))
+    model = classifier(base, pick_budget=0).fit(rows, labels)
+    graph = to_onnx(model, rows, labels)
+    found, new = run(graph, rows)[0], model.certifying_set_
+    assert (found != model.predict(rows)).any()
+    errors = np.sum(found[new] != labels[new])
+    exact = beta.ppf(0.95, errors + 1, len(new) - errors)
+    assert stored_report(graph).bound("risk") == pytest.approx(exact)
+    assert exact != pytest.approx(model.risk_bound_)
+
+
+@pytest.mark.parametrize("values", [list("dbcae"), [40, 20, 30, 10, 50]])
+@pytest.mark.parametrize("name", ["xgboost", "lightgbm", "encoder"])
+@pytest.mark.parametrize("label", [None, 1])
+def test_categories(name, values, label):
+    frame, labels, new = with_a_category(values)
+    encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    columns = make_column_transformer((encoder, ["ward"]), remainder="passthrough")
+    base = {
+        "xgboost": XGBoost(n_estimators=10, n_jobs=1, enable_categorical=True),
+        "lightgbm": LightGBM(n_estimators=10, n_jobs=1, verbose=-1),
+        "encoder": make_pipeline(columns, LightGBM(n_estimators=10, verbose=-1)),
+    }[name]
+    register(XGBoost, convert_xgboost)
+    register(LightGBM, convert_lightgbm)
+    model = classifier(base, label).fit(frame, labels)
+    found = run(to_onnx(model, frame, labels), new)[0]
+    np.testing.assert_array_equal(found, model.predict(new))
 
 
 def test_the_onnx_packages_are_needed_only_to_convert():

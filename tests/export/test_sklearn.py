@@ -15,20 +15,38 @@ import torch
 from lightgbm import LGBMClassifier
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import BaggingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import Normalizer, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    Normalizer,
+    OneHotEncoder,
+    StandardScaler,
+)
 from sklearn.svm import SVC
 from skorch.callbacks import Checkpoint
+from xgboost import XGBClassifier, XGBRegressor
 
-from p2l_sklearn import P2LClassifier, P2LRegressor, P2LSearch, to_sklearn
+from p2l_sklearn import (
+    P2LClassifier,
+    P2LOutlierDetector,
+    P2LRegressor,
+    P2LSearch,
+    certified_cut_off,
+    certify,
+    to_sklearn,
+)
 from tests import nets
 from tests.guarantee import cases
 from tests.guarantee.cases import WORDS, X2, X3, Xr, y2, y3, yr
 from tests.support import blobs
+from tests.test_certify import CLASSIFIERS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -246,6 +264,161 @@ def test_skops_need_trust_none_of_our_types(name):
     assert_same(skops.io.loads(data, trusted=types), model, X_NEW)
 
 
+def with_a_category(values):
+    """Return rows, their labels, and rows with a new value and another order of all."""
+    rng, values = np.random.default_rng(0), np.array(list(values))
+    codes, age = rng.integers(4, size=600), rng.normal(size=600)
+    frame = pd.DataFrame({"ward": pd.Categorical(values[codes]), "age": age})
+    new = frame.assign(ward=pd.Categorical(rng.choice(values, 600), values[::-1]))
+    return frame, (codes % 2 + age / 3 > 0.5).astype(int), new
+
+
+def stored_cases():
+    quantiles = {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]}
+    booster = XGBRegressor(n_estimators=3, n_jobs=1, **quantiles)
+    frame, labels = pd.DataFrame(X2).add_prefix("x"), np.column_stack([y2, 0 * y2])
+    return {
+        "mixture": (P2LOutlierDetector(GaussianMixture()), X2, None),
+        "quantiles": (P2LRegressor(booster, loss="quantile"), Xr, yr),
+        "pair": (P2LRegressor((Ridge(), Ridge(9)), loss="quantile"), Xr, yr),
+        "constant-label": (P2LClassifier(MultiOutputClassifier(SVC())), X2, labels),
+        "columns": (P2LClassifier(cases.lightgbm()), frame, y2),
+        "categories": (P2LClassifier(cases.lightgbm()), *with_a_category("abcde")[:2]),
+    }
+
+
+@pytest.mark.parametrize("name", stored_cases())
+def test_skops_loads_the_steps_that_are_added(name):
+    model, X, y = stored_cases()[name]
+    data = skops.io.dumps(to_sklearn(model.set_params(max_rounds=0).fit(X, y)))
+    types = skops.io.get_untrusted_types(data=data)
+    assert_same(skops.io.loads(data, trusted=types), model, X)
+
+
+@pytest.mark.parametrize("cut_off", [False, True])
+@pytest.mark.parametrize(
+    "base",
+    [
+        cases.lightgbm(),
+        make_pipeline(cases.lightgbm()),
+        make_pipeline(FunctionTransformer(np.asarray), SVC()),
+        GridSearchCV(cases.lightgbm(), {"max_depth": [2]}, cv=2),
+    ],
+)
+def test_columns_in_another_order_are_refused(base, cut_off):
+    frame = pd.DataFrame(X2).add_prefix("x")
+    model = with_cut_off(base) if cut_off else P2LClassifier(base, max_rounds=0)
+    exported = to_sklearn(model.fit(frame, WORDS[y2]))
+    assert isinstance(exported, FixedThresholdClassifier) == cut_off
+    assert_same(exported, model, frame)
+    assert_same(exported, model, X2)
+    with pytest.raises(ValueError, match="feature names"):
+        exported.predict(frame.iloc[:, ::-1])
+
+
+def test_a_pipeline_that_chooses_columns_by_name_takes_any_order():
+    frame = pd.DataFrame(X2).add_prefix("x")
+    columns = make_column_transformer(("passthrough", ["x0", "x2", "x3"]))
+    model = P2LClassifier(make_pipeline(columns, cases.lightgbm()), max_rounds=0)
+    assert_same(to_sklearn(model.fit(frame, y2)), model, frame.iloc[:, ::-1])
+
+
+def ward_codes(frame):
+    return np.column_stack([frame["ward"].cat.codes, frame["age"]])
+
+
+@pytest.mark.filterwarnings("error::DeprecationWarning", "error::FutureWarning")
+@pytest.mark.parametrize("label", [None, 1])
+@pytest.mark.parametrize(
+    "base",
+    [
+        cases.lightgbm(),
+        XGBClassifier(n_estimators=5, n_jobs=1, enable_categorical=True),
+        make_pipeline(FunctionTransformer(ward_codes), cases.forest()),
+        make_pipeline(
+            make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["ward"])),
+            LogisticRegression(),
+        ),
+    ],
+)
+def test_categories_are_those_of_the_training_list(base, label):
+    frame, labels, new = with_a_category("dbcae")
+    model = with_cut_off(base, label) if label else P2LClassifier(base, max_rounds=0)
+    exported, before = to_sklearn(model.fit(frame, labels)), new.copy()
+    for rows in (frame, new, new.astype({"ward": str}), new.set_index(new.index % 7)):
+        assert_same(pickle.loads(pickle.dumps(exported)), model, rows)
+    pd.testing.assert_frame_equal(new, before)
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_a_model_that_was_trained_elsewhere(name):
+    X = X_NEW.astype("float32")
+    model = certify(CLASSIFIERS[name](), X[: len(y2)], y2)
+    assert_same(to_sklearn(model), model, X)
+
+
+def test_a_pair_of_quantile_nets():
+    pair = nets.regressor(train_split=None), nets.regressor(train_split=None, lr=0.01)
+    model = P2LRegressor(pair, loss="quantile", max_rounds=0)
+    X = Xr.astype("float32")
+    assert_same(to_sklearn(model.fit(X, yr.astype("float32"))), model, X)
+
+
+@pytest.mark.parametrize(
+    ("names", "params"),
+    [
+        (["cat", "ant", "bee"], {}),
+        (["bee", "ant"], {}),
+        *(
+            (["bee", "ant"], {"target_class": label, "target_risk": 0.2, "loss": loss})
+            for label in ("ant", "bee")
+            for loss in ("margin", "cross_entropy")
+        ),
+    ],
+)
+def test_a_net_whose_class_names_are_not_sorted(names, params):
+    X, y = (X2, y2) if len(names) == 2 else (X3, y3)
+    X, labels = X.astype("float32"), np.array(names)[y]
+    net = nets.classifier(module__outputs=len(names), classes=names, verbose=0)
+    model = certify(net.fit(X + 0.1, y), X, labels, **params)
+    exported = to_sklearn(model)
+    assert_same(exported, model, X)
+    by_name = exported.predict_proba(X)[:, np.argsort(exported.classes_)]
+    np.testing.assert_allclose(by_name, model.predict_proba(X), atol=1e-6)
+    if len(names) == 2 and not params:
+        rule, _ = certified_cut_off(model, X, labels, label="ant", precision=0.6)
+        is_ant = model.predict_proba(X)[:, 0] >= rule.threshold
+        np.testing.assert_array_equal(rule.predict(X) == "ant", is_ant)
+
+
+def normalised(weight_norm):
+    module = nets.mlp()
+    weight_norm(module[0])
+    return module
+
+
+def test_a_net_under_weight_norm():
+    def fitted(weight_norm):
+        net = nets.classifier(normalised, module__weight_norm=weight_norm)
+        return P2LClassifier(net, max_rounds=1, random_state=0).fit(X2, y2)
+
+    model = fitted(torch.nn.utils.weight_norm)
+    assert_same(to_sklearn(model), model, X_NEW)
+    model = fitted(torch.nn.utils.parametrizations.weight_norm)
+    with pytest.raises(ValueError, match=r"can't be copied.*parametrized modules"):
+        to_sklearn(model)
+
+
+class OptionalMask(nets.TwoInputs):
+    def forward(self, X, mask=None):
+        return self.body(X if mask is None else X.masked_fill(mask, 0))
+
+
+def test_an_optional_input_that_the_fit_did_not_use():
+    model = P2LClassifier(nets.classifier(OptionalMask), max_rounds=0).fit(X2, y2)
+    assert_same(to_sklearn(model), model, X_NEW)
+
+
 @pytest.mark.parametrize(
     ("model", "X", "y", "message"),
     [
@@ -254,11 +427,13 @@ def test_skops_need_trust_none_of_our_types(name):
         (with_cut_off(cases.Centroids(), 1), X2, y2, "Centroids gives no scores"),
         (P2LClassifier(nets.classifier(module__outputs=3)), X2, y2, "last layer"),
         (P2LClassifier(nets.classifier(module__outputs=3)), X2, y2 + 1, "last layer"),
-        (
-            P2LClassifier(nets.classifier(nets.Masked), max_rounds=0),
-            {"X": X2, "mask": X2 > 2},
-            y2,
-            "several named inputs",
+        *(
+            (P2LClassifier(nets.classifier(net), max_rounds=0), X, y2, "several named")
+            for net, X in [
+                (nets.Masked, {"X": X2, "mask": X2 > 2}),
+                (OptionalMask, {"X": X2, "mask": X2 > 2}),
+                (OptionalMask, {"X": X2}),
+            ]
         ),
         (
             P2LClassifier(
