@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from p2l_sklearn._rows import chunks, is_frame, library
+from p2l_sklearn._rows import chunks, has_columns, is_frame, library
 
 Hashes = NDArray[np.uint64]
 
@@ -41,6 +41,56 @@ def fingerprint(hashes: Hashes) -> str:
 def labels_fingerprint(y: NDArray[Any]) -> str:
     """Digest y alone."""
     return fingerprint(_of_rows(y))
+
+
+def are_equal(first: Any, second: Any) -> bool:
+    """Tell whether two containers hold the same rows."""
+    return np.array_equal(_of_rows(first), _of_rows(second))
+
+
+def digest_of_steps(steps: list[Any]) -> str:
+    """Digest what fitted steps have learnt, in a way that survives a pickle."""
+
+    def pieces(thing: Any) -> Iterator[Any]:
+        if isinstance(thing, Mapping) and not sparse.issparse(thing):
+            thing = sorted(thing.items(), key=lambda item: str(item[0]))
+        if isinstance(thing, list | tuple):
+            for item in thing:
+                yield from pieces(item)
+        elif hasattr(thing, "fit") and not isinstance(thing, type):
+            yield type(thing).__name__
+            for name, value in sorted(vars(thing).items()):
+                is_learnt = name.endswith("_") and not name.startswith("_")
+                if is_learnt or name in ("steps", "transformer_list", "estimator"):
+                    yield from pieces(value)
+        elif isinstance(thing, str | Real):
+            yield str(thing)
+        elif isinstance(thing, np.ndarray) and thing.dtype.kind in "biuf":
+            yield fingerprint(cell_hashes(thing.ravel()))
+        elif isinstance(thing, np.ndarray) or library(thing) == "pandas":
+            yield from pieces(np.ravel(thing).tolist() if np.ndim(thing) else None)
+
+    return f"{of_text(' '.join(pieces(steps))):x}"
+
+
+def cells_of(X: Any, most: int) -> Hashes:
+    """Return a hash for each cell of a few rows, in at most so many columns."""
+    if sparse.issparse(X):
+        fullest = np.argsort(np.diff(X.tocsc().indptr))[-most:]
+        cells = cell_hashes(X[:, fullest].toarray())
+    elif isinstance(X, Mapping):
+        cells = np.hstack([cells_of(part, most) for part in X.values()])
+    elif is_frame(X):
+        cells = np.column_stack(list(_of_columns(X)))
+    elif has_columns(X):
+        cells = cell_hashes(_as_array(X)).reshape(len(X), -1)
+    else:  # A text counts as its words, and any row is cut into four parts.
+        rows = [row.split() if isinstance(row, str) else row for row in X]
+        rows = [list(row) if _is_sequence(row) else [row] for row in rows]
+        cells = np.column_stack(
+            [_of_objects([r[i::4] for r in rows]) for i in range(4)]
+        )
+    return cells[:, :: 1 + cells.shape[1] // (most + 1)]
 
 
 def _joined(parts: Iterable[Hashes]) -> Hashes:

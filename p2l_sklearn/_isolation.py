@@ -47,11 +47,16 @@ class Attempt:
 
 def is_out_of_memory(error: Exception) -> bool:
     """Tell whether memory ran out. torch and the boosters raise no MemoryError."""
-    return (
-        isinstance(error, MemoryError)
-        or type(error).__name__ == "OutOfMemoryError"
-        or _OUT_OF_MEMORY.search(str(error)) is not None
+    name = type(error).__name__
+    # Other errors may quote the user's data, which can say anything.
+    is_native = name in (
+        "RuntimeError",
+        "XGBoostError",
+        "LightGBMError",
+        "CatBoostError",
     )
+    says_so = is_native and _OUT_OF_MEMORY.search(str(error)) is not None
+    return says_so or isinstance(error, MemoryError) or name == "OutOfMemoryError"
 
 
 def draw_seed(random_state: Any) -> int:

@@ -87,16 +87,20 @@ def columns(frame: Any) -> Iterator[NDArray[Any]]:
 def categories_of(X: Any) -> dict[Any, list[Any]]:
     """List the values that occur in each categorical column of a frame.
 
-    They come in order of appearance, unless the column's type gives them an order.
+    They are sorted, unless the column's type gives them an order.
     """
     found = {}
     for name, dtype in zip(X.columns, X.dtypes, strict=True) if is_frame(X) else ():
         if str(dtype) == "category":
             values = X[name].dropna().unique()
-            found[name] = (values.sort_values() if dtype.ordered else values).tolist()
+            found[name] = values.sort_values().tolist()
+            if not dtype.ordered:
+                found[name].sort(key=lambda value: (isinstance(value, str), value))
         elif (kind := type(dtype).__name__) in ("Categorical", "Enum"):
-            values = X[name].drop_nulls().unique(maintain_order=True)
-            found[name] = (values.sort() if kind == "Enum" else values).to_list()
+            values = X[name].drop_nulls().unique()
+            found[name] = (
+                (values if kind == "Enum" else values.cast(str)).sort().to_list()
+            )
     return found
 
 

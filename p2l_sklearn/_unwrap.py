@@ -1,22 +1,23 @@
 """Finding the P2L estimator inside Pipelines and searches, and what they cost it."""
 
-from collections.abc import Iterable
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GridSearchCV, ParameterGrid, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from p2l_sklearn._fit.enclosing import SEARCHES, ready_made_splits, why_not_countable
 from p2l_sklearn._fit.provenance import trained_before
 from p2l_sklearn._fit.record import ChargedSearch, Fit, P2LEstimator, fit_of
-from p2l_sklearn._fit.steps import check_none_ahead_of_frozen, check_steps_ahead
+from p2l_sklearn._fit.steps import check_steps_ahead, rejoined
 from p2l_sklearn._model.composite import (
-    clone_any,
-    final_estimator,
+    changes_new_rows,
+    layers,
     parts,
     splits_by_group,
+    steps_ahead,
     transform,
 )
 from p2l_sklearn.certificate import Certificate
@@ -51,48 +52,53 @@ class Unwrapped(NamedTuple):
 
 
 def unwrap(model: Any) -> Unwrapped:
-    """Walk down to the P2L estimator, refusing whatever would void its certificate."""
+    """Walk down to the P2L estimator, refusing whatever would void its certificate.
+
+    If its fit took over the steps ahead of it, the result has them inside.
+    """
     steps: list[Any] = []
-    count, searches = 1, []
-    while not isinstance(model, P2LEstimator):
-        if isinstance(model, FrozenEstimator):
-            check_none_ahead_of_frozen(steps)
-            model = model.estimator
-        elif isinstance(model, ChargedSearch):
-            check_is_fitted(model)
-            model = model.best_estimator_
-        elif isinstance(model, Pipeline) and _holds_p2l(model.steps[-1][1]):
-            check_steps_ahead(model)
-            steps += [step for _, step in model.steps[:-1]]
-            model = model.steps[-1][1]
-        elif type(model) in (GridSearchCV, RandomizedSearchCV):
-            count *= _count_candidates(model)
-            searches.append(model)
-            model = model.best_estimator_
+    searches, count, outside_frozen = [], 1, 1
+    for layer in layers(model):
+        if isinstance(layer, P2LEstimator):
+            break
+        if isinstance(layer, FrozenEstimator):
+            _check_none_ahead_of_frozen(steps)
+            count, outside_frozen = 1, outside_frozen * count  # The fit saw none.
+        elif isinstance(layer, ChargedSearch):
+            check_is_fitted(layer)
+        elif isinstance(layer, Pipeline) and _holds_p2l(layer.steps[-1][1]):
+            steps += steps_ahead(layer)
+        elif type(layer).__name__ in SEARCHES:
+            count *= _count_candidates(layer)
+            searches.append(layer)
         else:
-            raise ValueError(_why_not(model))
-    check_is_fitted(model)
-    by_rows = searches if model.certificate_.unit == "row" else []
-    caveats = sum(map(_check_splitter, by_rows), ())
-    frozen = [part for part in parts(steps) if isinstance(part, FrozenEstimator)]
-    caveats += tuple(trained_before(type(part.estimator).__name__) for part in frozen)
-    return Unwrapped(model, steps, count, caveats)
-
-
-def _check_splitter(search: Any) -> tuple[str, ...]:
-    """Refuse a certificate by rows under a search that knows them to be related."""
-    name = type(search).__name__
-    if splits_by_group(search.cv):
+            raise ValueError(_why_not(layer))
+    else:
+        raise ValueError(_why_not(model))
+    fit = fit_of(layer)
+    if fit.steps_digest and steps:
+        layer, steps = rejoined(layer, steps), []
+    check_steps_ahead(steps, layer)
+    by_rows = searches if fit.certificate.unit == "row" else []
+    for search in filter(lambda search: splits_by_group(search.cv), by_rows):
         raise ValueError(
-            f"No certificate holds: {name} splits by group, so the rows are related, "
-            "but it kept the groups to itself and the fit counted rows. Use P2LSearch, "
-            "or call sklearn.set_config(enable_metadata_routing=True) and fit again."
+            f"No certificate holds: {type(search).__name__} splits by group, so the "
+            "rows are related, but the fit counted rows. Fit it again with groups."
         )
-    caveat = (
-        f"{name} was given its splits ready-made. The certificate counts rows, and "
-        "holds only if they are independent, with no groups or order behind the splits."
-    )
-    return (caveat,) if isinstance(search.cv, Iterable) else ()
+    frozen = [part for part in parts(steps) if isinstance(part, FrozenEstimator)]
+    caveats = [trained_before(type(part.estimator).__name__) for part in frozen]
+    uncounted = outside_frozen * math.ceil(count / fit.n_counted)
+    return Unwrapped(layer, steps, uncounted, (*ready_made_splits(by_rows), *caveats))
+
+
+def _check_none_ahead_of_frozen(steps: list[Any]) -> None:
+    for step in filter(changes_new_rows, steps):
+        raise ValueError(
+            f"No certificate holds: {type(step).__name__} changes the rows ahead "
+            "of a FrozenEstimator, whose certificate is for the rows as its own "
+            "fit saw them. Fit the whole Pipeline with no FrozenEstimator, and "
+            "freeze the result."
+        )
 
 
 def _holds_p2l(model: Any) -> bool:
@@ -101,41 +107,16 @@ def _holds_p2l(model: Any) -> bool:
 
 
 def _count_candidates(search: Any) -> int:
-    name = type(search).__name__
     check_is_fitted(search)
     if not search.refit:
         raise ValueError(
-            f"{name} has refit=False, so it holds no model to certify. Use refit=True."
+            f"{type(search).__name__} has refit=False, so it holds no model to "
+            "certify. Use refit=True."
         )
-    candidates = search.cv_results_["params"]  # Those that raised are among them.
-    if len(set().union(*(_deltas(search.estimator, c) for c in candidates))) > 1:
-        raise ValueError(
-            f"No certificate holds: the candidates of this {name} differ in delta, so "
-            "the confidence was chosen by looking at the rows. Fit with one delta."
-        )
-    return len(candidates)
-
-
-def _deltas(estimator: Any, params: dict[str, Any]) -> set[Any]:
-    """Return the deltas that a candidate's P2L estimator can end with."""
-    model = final_estimator(clone_any(estimator).set_params(**clone_any(params)))
-    if isinstance(model, P2LEstimator):
-        return {model.delta}
-    grid = getattr(model, "param_grid", getattr(model, "param_distributions", None))
-    if grid is None:
-        return set()
-    # An inner search. A distribution matters only if it is over delta: two draws tell.
-    grids = [
-        {
-            name: values.rvs(size=2, random_state=0)
-            if hasattr(values, "rvs")
-            else values
-            for name, values in one.items()
-            if not hasattr(values, "rvs") or name.endswith("delta")
-        }
-        for one in ([grid] if isinstance(grid, dict) else grid)
-    ]
-    return set().union(*(_deltas(model.estimator, p) for p in ParameterGrid(grids)))
+    if why := why_not_countable(search):
+        raise ValueError(f"No certificate holds. {why}")
+    # Those that raised are among them. A halving search lists some more than once.
+    return int(getattr(search, "n_candidates_", [len(search.cv_results_["params"])])[0])
 
 
 def _why_not(model: Any) -> str:
@@ -152,11 +133,7 @@ def _why_not(model: Any) -> str:
             "certificate. Wrap the model in one, and fit again."
         )
     if hasattr(model, "best_estimator_") or "Search" in name:
-        return (
-            f"No certificate holds: {name} may choose its candidates by looking at the "
-            "rows, so they can't be counted. Use P2LSearch, GridSearchCV or "
-            "RandomizedSearchCV, or put the search inside the P2L estimator."
-        )
+        return f"No certificate holds. {why_not_countable(model)}"
     return (
         f"No certificate holds: {name} changes or combines the predictions of the P2L "
         f"estimator within it. Put {name} inside the P2L estimator instead."

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from p2l_sklearn._fit.arguments import FitArguments
+from p2l_sklearn._fit.enclosing import Surroundings
 from p2l_sklearn._fit.fitting import make_problem
 from p2l_sklearn._fit.record import Fit
+from p2l_sklearn._fit.steps import for_last_step
 from p2l_sklearn._fit.training import EstimatorTrainee
 from p2l_sklearn._fit.verify import (
     RELATIVE_TOLERANCE,
@@ -38,14 +40,14 @@ _OTHER_ROWS = (
 def get_certificate(model: Any) -> Certificate:
     """Return the certificate that holds for a whole fitted model.
 
-    After a search of G candidates it is charged δ/G, so it is looser than
-    ``best_estimator_.risk_bound_``, which is not a certificate.
+    It equals ``certificate_`` of the P2L estimator within, once it has checked
+    that the fit accounted for the steps and searches around it.
 
     Parameters
     ----------
     model : estimator
-        A fitted P2L estimator, ``P2LSearch``, ``Pipeline``, ``GridSearchCV`` or
-        ``RandomizedSearchCV``, or these nested. Or what ``pick_to_learn`` returned.
+        A fitted P2L estimator, ``P2LSearch``, ``Pipeline`` or one of scikit-learn's
+        searches, or these nested. Or what ``pick_to_learn`` returned.
 
     Returns
     -------
@@ -123,7 +125,7 @@ def replay(model: Any, X: Any, y: Any = None, **fit_params: Any) -> ReplayResult
         The rows that it was fitted on, in the same order. An outlier detector needs
         no y.
     **fit_params
-        What else the P2L estimator's ``fit`` was given, ``groups`` and ``seen`` too.
+        What else ``fit`` was given, ``groups`` and ``seen`` too.
 
     Returns
     -------
@@ -150,7 +152,14 @@ def replay(model: Any, X: Any, y: Any = None, **fit_params: Any) -> ReplayResult
             f"X has {count} rows, but the model was fitted on {fit.n_rows}. "
             "Pass the same rows, in the same order."
         )
-    groups, seen = fit_params.pop("groups", None), fit_params.pop("seen", None)
+    # At the end of a Pipeline, the last step's own may come with its prefix or without.
+    steps = tuple(f"{name}__" for name, _ in fit.base.steps) if fit.prefix else ()
+    is_own = {
+        k: k.startswith(fit.prefix) or not k.startswith(steps) for k in fit_params
+    }
+    own = {k.removeprefix(fit.prefix): fit_params.pop(k) for k in is_own if is_own[k]}
+    groups, seen = own.pop("groups", None), own.pop("seen", None)
+    fit_params |= for_last_step(own, fit.prefix)
     arguments = FitArguments(found.transformed(X), y, groups, seen, fit_params)
     release = fit.certificate.versions["p2l_sklearn"]
     with holding_warnings():  # The fit has shown them.
@@ -169,7 +178,7 @@ def replay(model: Any, X: Any, y: Any = None, **fit_params: Any) -> ReplayResult
 def _replay(fit: Fit, arguments: FitArguments) -> ReplayResult:
     settings = copy(fit.settings)
     settings.random_state, settings.reweight = fit.seed, fit.reweights
-    problem = make_problem(settings, arguments)
+    problem = make_problem(settings, arguments, Surroundings())
     if problem.split.units.name != fit.certificate.unit or not np.array_equal(
         problem.split.pretraining, fit.pretraining
     ):

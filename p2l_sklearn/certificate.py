@@ -441,7 +441,7 @@ def _uses_of_picks(certificate: Certificate) -> str | None:
 
 def _claims(certificate: Certificate) -> str:
     if certificate.withdrawn:
-        return f"Nothing is certified: {certificate.withdrawn}"
+        return f"Nothing is certified. {certificate.withdrawn}"
     claims = []
     if certificate.risk_bound < 1:
         claims.append(

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
+from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
@@ -20,8 +21,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
 from p2l_sklearn._fit.arguments import FitArguments
+from p2l_sklearn._fit.enclosing import surroundings_of
 from p2l_sklearn._fit.fitting import fit_estimator
 from p2l_sklearn._fit.record import Fit, P2LEstimator, base_of, fit_of
+from p2l_sklearn._fit.steps import hand_back, with_steps, within_surroundings
 from p2l_sklearn._model.composite import clone_any, tags_of
 from p2l_sklearn._model.predictor import Predictor
 from p2l_sklearn._model.tasks import CLASSIFICATION, OUTLIERS, REGRESSION
@@ -89,7 +92,7 @@ _DOCS = {
         Show a progress bar if positive.""",
     "attributes": """risk_bound_ : float
         Bounds the chance that ``predict`` fails on a new row. 1.0 where that is
-        not certified. After a search or in a Pipeline, use :func:`get_certificate`.
+        not certified. It accounts for a Pipeline or a search around the estimator.
     certificate_ : Certificate
         The full statement.
     compression_set_ : ndarray of int
@@ -126,7 +129,13 @@ class BaseP2L(P2LEstimator):
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True, "seen": True}
 
     def fit(
-        self, X: Any, y: Any, *, groups: Any = None, seen: Any = None, **fit_params: Any
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        seen: Any = None,
+        **fit_params: Any,
     ) -> Self:
         """Fit the model and certify it.
 
@@ -136,7 +145,8 @@ class BaseP2L(P2LEstimator):
             Independent rows from the distribution that the model will meet, in any
             form that the base estimator takes.
         y : array-like
-            The labels or targets, in one column or several.
+            The labels or targets, in one column or several. An outlier detector
+            needs none, and leaves out the rows where y is -1.
         groups : array-like, default=None
             Each row's group, such as a patient. **Pass it whenever rows are related.**
             Groups are then split and counted in place of rows, and the certificate
@@ -154,9 +164,12 @@ class BaseP2L(P2LEstimator):
         -------
         self
         """
-        for message in fit_estimator(
-            self, FitArguments(X, y, groups, seen, fit_params)
-        ):
+        arguments = FitArguments(X, y, groups, seen, fit_params)
+        with within_surroundings(self, arguments) as (around, arguments):
+            whole = with_steps(self, around.pipelines)
+            messages = fit_estimator(whole, arguments, around)
+            hand_back(whole, self, around.pipelines)
+        for message in messages:
             warnings.warn(message, CertificateWarning, stacklevel=2)
         return self
 
@@ -198,10 +211,19 @@ class BaseP2L(P2LEstimator):
         predictor = fit_of(self).predictor
         is_kernel = predictor.kernel_rows is not None
         X = np.asarray(X) if is_kernel and not sparse.issparse(X) else X
-        # A Pipeline may choose its columns by name, and so checks X itself.
-        if has_columns(X) and (is_kernel or not isinstance(predictor.model, Pipeline)):
+        if has_columns(X) and (is_kernel or not self._may_choose_columns(X)):
             validate_data(self, X, reset=False, skip_check_array=True)
         return predictor
+
+    def _may_choose_columns(self, X: Any) -> bool:
+        """Tell whether a Pipeline takes X's columns by name, or else will refuse X."""
+        first = self.estimator_
+        if not isinstance(first, Pipeline):
+            return False
+        while isinstance(first, Pipeline):
+            first = first.steps[0][1]
+        is_as_wide = X.shape[1] == getattr(self, "n_features_in_", None)
+        return isinstance(first, ColumnTransformer) or not is_as_wide
 
 
 def _model_has(method: str) -> Callable[[BaseP2L], bool]:
@@ -616,25 +638,13 @@ class P2LOutlierDetector(OutlierMixin, BaseP2L):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        *,
-        groups: Any = None,
-        seen: Any = None,
-        **fit_params: Any,
-    ) -> Self:
-        """Fit the detector on normal rows, and certify its threshold.
-
-        The arguments are those of :meth:`P2LClassifier.fit`, but **y is ignored**:
-        leave known outliers out of X.
-        """
-        for message in fit_estimator(
-            self, FitArguments(X, y, groups, seen, fit_params)
-        ):
-            warnings.warn(message, CertificateWarning, stacklevel=2)
-        return self
+    def fit_predict(self, X: Any, y: Any = None, **fit_params: Any) -> NDArray[Any]:
+        """Fit, and predict the same rows. Some of them were trained on."""
+        self.fit(X, y, **fit_params)
+        if self._fit.steps_digest:  # X came from the steps as they were before the fit.
+            outermost = surroundings_of(self, None).pipelines[0]
+            return np.asarray(outermost.model.predict(outermost.X))
+        return self.predict(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return -1 for a row that is flagged as an outlier, and 1 for the others."""

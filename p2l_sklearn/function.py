@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import type_of_target
 
 from p2l_sklearn._fit.arguments import FitArguments, check_settings
 from p2l_sklearn._fit.concerns import raising_fits, raising_rows
+from p2l_sklearn._fit.enclosing import Surroundings
 from p2l_sklearn._fit.fitting import fit_estimator
 from p2l_sklearn._fit.tuning import Forecasts, choose
 from p2l_sklearn._isolation import (
@@ -27,6 +28,7 @@ from p2l_sklearn._loop.split import Positions, Rows, Split, draw_split
 from p2l_sklearn._model.composite import tags_of
 from p2l_sklearn._model.losses import SINGLE, Loss, one_for_each_row
 from p2l_sklearn._model.predictor import allowance_for_rounding
+from p2l_sklearn._refit.warm import WarmLearner
 from p2l_sklearn._rows import indexable, map_rows, n_rows, take
 from p2l_sklearn.bounds import Floats
 from p2l_sklearn.certificate import Certificate, CertificateWarning, Round
@@ -118,7 +120,9 @@ def certify(
     estimator = (wrapper or P2LOutlierDetector)(
         **fixed, delta=delta, **{"target_risk": None, **params}
     )
-    for message in fit_estimator(estimator, FitArguments(X, y, groups, None, {})):
+    for message in fit_estimator(
+        estimator, FitArguments(X, y, groups, None, {}), Surroundings()
+    ):
         warnings.warn(message, CertificateWarning, stacklevel=2)
     return estimator
 
@@ -195,7 +199,9 @@ def pick_to_learn(
     own = Loss("loss", None if threshold is None else float(threshold), loss)
     pretrain = partial(_FunctionTrainee, fit, own, rows, initial, seed)
     trainee = pretrain(split)
-    forecasts = Forecasts(split, pretrain, lambda rows: trainee.losses(rows).n_failing)
+    forecasts = Forecasts(
+        split, pretrain, lambda rows: trainee.losses(rows).n_failing, WarmLearner
+    )
     goal, schedule = choose(settings, own, float(delta), forecasts)
     outcome = run(trainee, split.certifying, goal, schedule)
     certificate = certificate_for(

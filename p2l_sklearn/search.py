@@ -18,18 +18,16 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from p2l_sklearn._fit.arguments import FitArguments
+from p2l_sklearn._fit.enclosing import Surroundings
 from p2l_sklearn._fit.fitting import Abandoned, fit_estimator
-from p2l_sklearn._fit.inputs import check_rows
 from p2l_sklearn._fit.record import (
     ChargedSearch,
     P2LEstimator,
-    base_of,
     fit_of,
     forget_fit,
-    task_for,
 )
+from p2l_sklearn._fit.steps import hand_back, with_steps, within_surroundings
 from p2l_sklearn._isolation import (
-    Attempt,
     draw_seed,
     holding_warnings,
     is_out_of_memory,
@@ -56,7 +54,7 @@ def risk_bound_scorer(estimator: Any, X: Any, y: Any = None, **_: Any) -> float:
     """Score a fitted model by minus its risk bound, for use as ``scoring``.
 
     It ignores X and y. A search's ``best_score_`` is a mean over fits on parts of
-    the data, and no certificate: call :func:`get_certificate` on the search.
+    the data, and no certificate: read ``best_estimator_.risk_bound_``.
 
     Parameters
     ----------
@@ -169,20 +167,17 @@ class P2LSearch(ChargedSearch):
         results: dict[str, list[Any]] = {"params": points}
         for name in sorted({name for point in points for name in point}):
             results[f"param_{name}"] = [point.get(name) for point in points]
-        data = FitArguments(indexable(X), y, groups, seen, fit_params)
-        _check_data(candidates, data)  # Bad input loses no earlier fit.
-        forget_fit(self)  # If no candidate can be fitted, no certificate may remain.
-        index, winner, errors = self._run(candidates, data, results)
-        if winner is None or winner.model is None:
-            errors[0].add_note(
-                f"All {len(points)} candidates raised. This is the first."
-            )
-            raise errors[0]
+        data = FitArguments(X, y, groups, seen, fit_params)
+        with within_surroundings(self, data, candidates) as (around, data):
+            wholes = [with_steps(each, around.pipelines) for each in candidates]
+            index, winner, errors = self._run(wholes, data, around, results)
+            best = candidates[index] if around.pipelines else winner.model
+            hand_back(winner.model, best, around.pipelines)
+        forget_fit(self)
         self.results_ = results
         self.best_index_, self.best_params_ = index, points[index]
-        self.best_estimator_ = winner.model
-        self.risk_bound_ = winner.model.risk_bound_
-        self.certificate_ = winner.model.certificate_
+        self.best_estimator_ = best
+        self.risk_bound_, self.certificate_ = best.risk_bound_, best.certificate_
         if winner.report is not None:
             self.report_ = winner.report
         for message in winner.warnings:
@@ -226,6 +221,7 @@ class P2LSearch(ChargedSearch):
         lower, upper = self._winner().predict_interval(X)
         return lower, upper
 
+    @available_if(_winner_has("score"))
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the winner's accuracy or R²."""
         return float(self._winner().score(X, y, sample_weight=sample_weight))
@@ -286,18 +282,18 @@ class P2LSearch(ChargedSearch):
         self,
         candidates: list[P2LEstimator],
         data: FitArguments,
+        around: Surroundings,
         results: dict[str, list[Any]],
-    ) -> tuple[int, "_Trial | None", list[Exception]]:
+    ) -> tuple[int, "_Trial", list[Exception]]:
         """Fit the candidates, fill in the results, and keep only the best model."""
         best: tuple[tuple[float, ...], int, _Trial] | None = None
-        to_beat = math.inf
-        errors = []
+        to_beat, errors, data = math.inf, [], data._replace(X=indexable(data.X))
+        count = len(candidates) * around.n_candidates
+        around = around._replace(pipelines=(), n_candidates=count)
 
         def tasks() -> Iterator[Any]:
             for candidate in candidates:  # Read lazily: each sees the best so far.
-                yield delayed(_try)(
-                    candidate, data, len(candidates), to_beat, self.rank_by
-                )
+                yield delayed(_try)(candidate, data, around, to_beat, self.rank_by)
 
         run = Parallel(
             self.n_jobs, return_as="generator", pre_dispatch="n_jobs", batch_size=1
@@ -317,7 +313,12 @@ class P2LSearch(ChargedSearch):
                     if self.abandon and self.rank_by is None and not has_target:
                         to_beat = trial.model.risk_bound_
                 advance(1)
-        return (best[1], best[2], errors) if best else (0, None, errors)
+        if best is None:
+            errors[0].add_note(
+                f"All {len(errors)} candidates raised. This is the first."
+            )
+            raise errors[0]
+        return best[1], best[2], errors
 
 
 def _row(trial: "_Trial", has_report: bool) -> dict[str, Any]:
@@ -338,7 +339,7 @@ class _Trial(NamedTuple):
 
     status: str
     fit_time: float
-    model: P2LEstimator | None = None
+    model: Any = None
     rank: tuple[float, ...] = ()
     error: Exception | None = None
     warnings: tuple[Warning | str, ...] = ()
@@ -352,8 +353,8 @@ def _candidates(
     if not isinstance(estimator, P2LEstimator):
         raise ValueError(
             f"estimator={type(estimator).__name__} is not a P2LClassifier, "
-            "P2LRegressor or P2LOutlierDetector. Wrap it in one, with any "
-            "preprocessing inside."
+            "P2LRegressor or P2LOutlierDetector. Wrap it in one, or put P2LSearch at "
+            "the end of the Pipeline."
         )
     points = list(ParameterGrid(param_grid))
     if not points:
@@ -366,23 +367,10 @@ def _candidates(
     return points, candidates
 
 
-def _check_data(candidates: list[P2LEstimator], data: FitArguments) -> None:
-    """Raise the first candidate's error, if X and y are valid for none of them."""
-    errors = []
-    for model in candidates:
-        with Attempt() as attempt, holding_warnings():
-            task = task_for(model, data.y)
-            check_rows(data.X, data.y, base_of(model, task), task)
-        if attempt.error is None:
-            return
-        errors.append(attempt.error)
-    raise errors[0]
-
-
 def _try(
     model: P2LEstimator,
     data: FitArguments,
-    n_candidates: int,
+    around: Surroundings,
     to_beat: float,
     rank_by: Mapping[str, Any] | None,
 ) -> _Trial:
@@ -390,7 +378,7 @@ def _try(
     start, model = time.perf_counter(), clone(model)
     try:
         with holding_warnings() as own_warnings:
-            concerns = fit_estimator(model, data, n_candidates, to_beat)
+            concerns = fit_estimator(model, data, around, to_beat)
             if rank_by is None:
                 report, key = None, rank(fit_of(model), data.X, np.asarray(data.y))
             else:

@@ -32,7 +32,7 @@ def concerns(problem: Problem, trainee: EstimatorTrainee, fit: Fit) -> list[str]
     """Say where the fit certifies less than the user will expect."""
     messages = [
         # Whoever passes initial_estimator vouches for it, so only readers need that.
-        *(caveat for caveat in problem.caveats if caveat != UNKNOWN_ROWS),
+        *(caveat for caveat in fit.certificate.caveats if caveat != UNKNOWN_ROWS),
         _refit_errors(trainee.refitter),
         raising_rows(trainee.scorer.first_error, fit.history, _ENCODER_ADVICE),
         _forgotten_start(problem, trainee.refitter, fit.history),
@@ -109,7 +109,7 @@ def _forgotten_start(
     return (
         "With pretrain_size=0 the refits see only the picks, and the model has "
         "forgotten some or all of what initial_estimator knew. The certificate holds, "
-        "but max_rounds=0, which certifies initial_estimator as it is, may do better."
+        "but pick_budget=0, which certifies initial_estimator as it is, may do better."
     )
 
 
@@ -117,6 +117,8 @@ def _shortfall(
     problem: Problem, history: list[Round], certificate: Certificate
 ) -> str | None:
     target = certificate.target_risk
+    if certificate.withdrawn:
+        return f"Nothing is certified. {certificate.withdrawn}"
     if certificate.risk_bound < (_VACUOUS if target is None else 1):
         return None
     if target is not None and certificate.stop_reason == "too_few_rows":

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils.validation import validate_data
 
 from p2l_sklearn._fingerprint import fingerprint, labels_fingerprint, row_hashes
 from p2l_sklearn._fit.arguments import (
@@ -22,13 +21,14 @@ from p2l_sklearn._fit.arguments import (
     route,
 )
 from p2l_sklearn._fit.concerns import bias_warning, concerns
+from p2l_sklearn._fit.enclosing import Surroundings
+from p2l_sklearn._fit.independence import check_copies, check_order
 from p2l_sklearn._fit.inputs import Table, check_rows, check_unusual_values, make_table
 from p2l_sklearn._fit.provenance import check_initial_rows, trained_part_caveats
 from p2l_sklearn._fit.record import (
     Fit,
     P2LEstimator,
     base_of,
-    forget_fit,
     keep_fit,
     settings_of,
     task_for,
@@ -37,11 +37,11 @@ from p2l_sklearn._fit.scale import with_scale
 from p2l_sklearn._fit.training import EstimatorTrainee, Problem
 from p2l_sklearn._fit.tuning import Forecasts, choose
 from p2l_sklearn._isolation import derive, draw_seed, each_warning_once, progress_bar
-from p2l_sklearn._loop.loop import Goal, Outcome, Schedule, certificate_for, run
+from p2l_sklearn._loop.loop import Goal, Outcome, Schedule, run
 from p2l_sklearn._loop.split import Split, draw_split
 from p2l_sklearn._model.composite import final_estimator, is_net
 from p2l_sklearn._model.losses import Loss
-from p2l_sklearn._model.tasks import Task
+from p2l_sklearn._model.tasks import OUTLIERS, Task
 from p2l_sklearn._refit.learner import Learner
 from p2l_sklearn._refit.refitter import (
     Templates,
@@ -51,9 +51,9 @@ from p2l_sklearn._refit.refitter import (
     make_template,
     suited_learner,
 )
-from p2l_sklearn._rows import check_aligned, has_columns, plain_label
+from p2l_sklearn._rows import check_aligned, plain_label
 from p2l_sklearn.bounds import share_of
-from p2l_sklearn.certificate import Certificate, Round
+from p2l_sklearn.certificate import Round
 
 _SAMPLE_SIZE = 32
 
@@ -65,66 +65,42 @@ class Abandoned(Exception):
 def fit_estimator(
     estimator: P2LEstimator,
     arguments: FitArguments,
-    n_candidates: int = 1,
+    around: Surroundings,
     to_beat: float = math.inf,
 ) -> list[str]:
     """Fit the estimator in place, and return what to warn the user of.
 
-    A search gives the number of candidates that share delta, and its best bound yet.
-    An error leaves an earlier fit as it was. Ctrl-C leaves none.
+    A search may give its best bound yet. An error leaves an earlier fit as it was.
     """
-    try:
-        problem = make_problem(estimator, arguments)  # Check, and split.
-        fit, messages = _solve(problem, n_candidates, to_beat)
-    except KeyboardInterrupt:
-        forget_fit(estimator)
-        raise
-    forget_fit(estimator)
-    if has_columns(problem.table.X):
-        validate_data(estimator, problem.table.X, skip_check_array=True)
-    keep_fit(estimator, fit)
+    problem = make_problem(estimator, arguments, around)  # Check, and split.
+    settings, split = problem.settings, problem.split
+    bar = progress_bar(settings.verbose, "Pick-to-Learn", " picks")
+
+    def on_round(history: list[Round]) -> None:
+        last = history[-1]  # No bound is shown: only the last one is a certificate.
+        show(len(last.picks), round=last.n_refits, failing=last.n_failing)
+        # Only the open-ended loop has a bound that each round makes worse.
+        if to_beat < 1 and last.refit and goal.most_refitted is None:
+            so_far = Outcome(history, "few_failures", goal.threshold, goal.threshold)
+            if trainee.certify(goal, so_far).risk_bound > to_beat:
+                raise Abandoned
+
+    with each_warning_once(), bar as show:
+        trainee = EstimatorTrainee(problem, split)  # Pretrain.
+        pretrain, learner = partial(EstimatorTrainee, problem), problem.templates.suited
+        forecasts = Forecasts(split, pretrain, trainee.count_failing, learner)
+        level = share_of(float(settings.delta), around.n_candidates)
+        goal, schedule = choose(settings, problem.loss, level, forecasts)
+        outcome = run(trainee, split.certifying, goal, schedule, on_round)  # Loop.
+        fit = _record(problem, trainee, goal, schedule, outcome)  # Certify.
+        messages = concerns(problem, trainee, fit)
+    keep_fit(estimator, replace(fit, n_counted=around.n_counted), problem.table.X)
     return messages
 
 
-def _solve(
-    problem: Problem, n_candidates: int, to_beat: float
-) -> tuple[Fit, list[str]]:
-    settings, split, learner = problem.settings, problem.split, problem.templates.suited
-
-    with (
-        each_warning_once(),
-        progress_bar(settings.verbose, "Pick-to-Learn", " picks") as show,
-    ):
-        trainee = EstimatorTrainee(problem, split)  # Pretrain.
-        forecasts = Forecasts(
-            split,
-            partial(EstimatorTrainee, problem),
-            trainee.count_failing,
-            learner.can_resume,
-            learner.is_slow,
-            learner.gains_from_budget,
-        )
-        level = share_of(float(settings.delta), n_candidates)
-        goal, schedule = choose(settings, problem.loss, level, forecasts)
-        certify = partial(_certificate, problem, trainee, goal, n_candidates)
-
-        def on_round(history: list[Round]) -> None:
-            last = history[-1]  # No bound is shown: only the last one is a certificate.
-            show(len(last.picks), round=last.n_refits, failing=last.n_failing)
-            # Only the open-ended loop has a bound that each round makes worse.
-            if to_beat < 1 and last.refit and goal.most_refitted is None:
-                so_far = Outcome(
-                    history, "few_failures", goal.threshold, goal.threshold
-                )
-                if certify(so_far).risk_bound > to_beat:
-                    raise Abandoned
-
-        outcome = run(trainee, split.certifying, goal, schedule, on_round)  # Loop.
-        fit = _record(problem, trainee, goal, schedule, outcome, certify(outcome))
-        return fit, concerns(problem, trainee, fit)
-
-
-def make_problem(estimator: P2LEstimator, arguments: FitArguments) -> Problem:
+def make_problem(
+    estimator: P2LEstimator, arguments: FitArguments, around: Surroundings
+) -> Problem:
     """Check the parameters and the rows, split the rows, and fit any error scale."""
     task = task_for(estimator, arguments.y)
     caveats = check_parameters(estimator, task)
@@ -146,7 +122,13 @@ def make_problem(estimator: P2LEstimator, arguments: FitArguments) -> Problem:
     inherited, overlap = check_initial_rows(
         task.as_estimator(settings.initial_estimator), table, split
     )
+    if task is OUTLIERS:  # Known outliers neither train nor certify.
+        split = replace(split, left_out=y == -1)
     if not (ranked := split.within(loss.ranked(y))).n:
+        if task is OUTLIERS:
+            raise ValueError(
+                "y marks all certifying rows as outliers. Pass normal ones."
+            )
         raise ValueError(
             "No certifying row is of target_class. The labels in y are "
             f"{np.unique(y).tolist()[:20]}. Name one of them, with the same "
@@ -158,6 +140,13 @@ def make_problem(estimator: P2LEstimator, arguments: FitArguments) -> Problem:
     caveats += trained_part_caveats(clones, table.params) + overlap
     if not only_certifies(settings):
         check_unusual_values(table, split.pretraining, templates)
+    hashes, withdrawn = row_hashes(X, y), around.withdrawn
+    is_unseen = np.ones(len(y), dtype=bool) if seen is None else ~seen
+    if arguments.groups is None and not table.pairwise:
+        copied, doubts = check_copies(table, hashes, task, is_unseen)
+        withdrawn, caveats = withdrawn or copied, caveats + doubts
+    if not settings.shuffle:
+        withdrawn = withdrawn or check_order(y, task, is_unseen)
     problem = Problem(
         settings=settings,
         task=task,
@@ -168,9 +157,16 @@ def make_problem(estimator: P2LEstimator, arguments: FitArguments) -> Problem:
         templates=templates,
         reweights=reweights,
         seed=seed,
-        hashes=row_hashes(X, y),
+        hashes=hashes,
         inherited=inherited,
-        caveats=caveats,
+        facts={
+            "delta": float(settings.delta),
+            "n_candidates": around.n_candidates,
+            "target_class": plain_label(settings.target_class),
+            "caveats": [*caveats, *around.caveats],
+            "withdrawn": withdrawn,
+            "fingerprint": fingerprint(hashes),
+        },
     )
     if settings.scale_estimator is None:
         return problem
@@ -208,36 +204,14 @@ def _templates(
     return Templates(first, refit, initial, make, resumes, suited), reweights
 
 
-def _certificate(
-    problem: Problem,
-    trainee: EstimatorTrainee,
-    goal: Goal,
-    n_candidates: int,
-    outcome: Outcome,
-) -> Certificate:
-    return certificate_for(
-        goal,
-        outcome,
-        problem.split,
-        region=problem.loss.region(goal.size is not None),
-        failure=problem.loss.failure(outcome.threshold),
-        n_trained=int(np.isin(outcome.picks, trainee.trained_on).sum()),
-        delta=float(problem.settings.delta),
-        n_candidates=n_candidates,
-        target_class=plain_label(problem.settings.target_class),
-        caveats=problem.caveats,
-        fingerprint=fingerprint(problem.hashes),
-    )
-
-
 def _record(
     problem: Problem,
     trainee: EstimatorTrainee,
     goal: Goal,
     schedule: Schedule,
     outcome: Outcome,
-    certificate: Certificate,
 ) -> Fit:
+    certificate = trainee.certify(goal, outcome)
     predictor, inherited = trainee.finish(outcome), problem.inherited
     sample = problem.split.certifying[:_SAMPLE_SIZE].copy()
     if len(inherited):  # Or isin would sort all the hashes for nothing.

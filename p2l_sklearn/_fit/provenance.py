@@ -17,10 +17,17 @@ from sklearn.frozen import FrozenEstimator
 from p2l_sklearn._fingerprint import Hashes, labels_fingerprint, row_hashes
 from p2l_sklearn._fit.inputs import Table
 from p2l_sklearn._fit.record import P2LEstimator, fit_of
-from p2l_sklearn._fit.steps import is_safe_ahead
 from p2l_sklearn._loop.split import Positions, Split
-from p2l_sklearn._model.composite import layers, parts, steps_ahead, transform
-from p2l_sklearn._rows import has_columns, library
+from p2l_sklearn._model.composite import (
+    changes_new_rows,
+    is_safe_ahead,
+    is_trained,
+    layers,
+    parts,
+    steps_ahead,
+    transform,
+)
+from p2l_sklearn._rows import has_columns
 
 UNKNOWN_ROWS = (
     "This holds only if initial_estimator never saw the certifying rows, which can't "
@@ -70,7 +77,7 @@ def _trained_parts(thing: Any) -> Iterator[Any]:
             yield from _trained_parts([part.func, part.args, part.keywords])
         else:
             used = [each for each in _used_by(part) if hasattr(each, "get_params")]
-            yield from filter(_is_trained, [part, *parts(used)])
+            yield from filter(is_trained, [part, *parts(used)])
 
 
 def _used_by(part: Any) -> list[Any]:
@@ -82,24 +89,6 @@ def _used_by(part: Any) -> list[Any]:
             found = getclosurevars(part)
             return [*found.nonlocals.values(), *found.globals.values()]
     return []
-
-
-def _is_trained(model: Any) -> bool:
-    # skorch's callbacks have parameters and attributes such as misses_, but no fit.
-    is_estimator = hasattr(model, "get_params") and hasattr(model, "fit")
-    if isinstance(model, type) or not is_estimator:
-        return False
-    if library(model) == "catboost":
-        return bool(model.is_fitted())
-    if library(model) == "xgboost":
-        return bool(model.__sklearn_is_fitted__())
-    # An untrained skorch net has fitted attributes, and says so in initialized_.
-    attributes, parameters = vars(model), model.get_params(deep=False)
-    return bool(attributes.get("initialized_", True)) and any(
-        name.endswith("_") and not name.startswith("_") and value is not None
-        for name, value in attributes.items()
-        if name not in parameters
-    )
 
 
 def check_initial_rows(
@@ -148,6 +137,8 @@ def _compare(
     model: P2LEstimator, steps: list[Any], table: Table, rows: Positions
 ) -> list[str]:
     fit, y = fit_of(model), table.y
+    if fit.steps_digest:  # It knows the rows as its Pipeline got them.
+        model, steps = next(filter(changes_new_rows, steps), model), []
     X = _with_its_columns(model, transform(steps, table.X))
     if X is None or not len(fit.known_rows):
         return [_NOT_COMPARABLE]

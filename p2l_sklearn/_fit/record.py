@@ -3,14 +3,14 @@
 This is the only module that touches an estimator's private attributes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from p2l_sklearn._fingerprint import Hashes
 from p2l_sklearn._loop.loop import Goal, Schedule
@@ -18,6 +18,7 @@ from p2l_sklearn._loop.split import Positions
 from p2l_sklearn._model.composite import clone_any
 from p2l_sklearn._model.predictor import Predictor
 from p2l_sklearn._model.tasks import Task
+from p2l_sklearn._rows import has_columns
 from p2l_sklearn.bounds import Floats
 from p2l_sklearn.certificate import Certificate, Round
 from p2l_sklearn.wrappers import Adapter
@@ -50,6 +51,11 @@ class Fit:
     labels_fingerprint: str = ""
     hash_rows: Callable[[Any, Any], Hashes] | None = None  # If not by row_hashes.
     bias_warning: str = ""  # For predict_proba.
+    n_counted: int = 1  # The certificate's candidates from scikit-learn's searches.
+    # At the end of a Pipeline, the predictor is the last step alone. See steps.py.
+    prefix: str = ""  # Of that step's parameters, in the settings' base.
+    steps_digest: str = ""
+    raw_categories: Mapping[Any, list[Any]] = field(default_factory=dict)
 
     @property
     def base(self) -> Any:
@@ -163,20 +169,23 @@ def fit_of(estimator: P2LEstimator) -> Fit:
         classes=public.get("classes_", fit.predictor.classes),
         region_threshold=estimator.certificate_.region_threshold,
     )
-    fields = {field: public[name] for field, name in _PUBLIC.items() if name in public}
+    fields = {key: public[name] for key, name in _PUBLIC.items() if name in public}
     return replace(fit, predictor=predictor, **fields)
 
 
-def keep_fit(estimator: P2LEstimator, fit: Fit) -> None:
-    """Store the record and set the public attributes, ``certificate_`` last."""
+def keep_fit(estimator: P2LEstimator, fit: Fit, X: Any = None) -> None:
+    """Store the record and X's columns as public attributes, ``certificate_`` last."""
+    forget_fit(estimator)
+    if has_columns(X):
+        validate_data(estimator, X, skip_check_array=True)
     estimator._fit = fit
     estimator.estimator_ = fit.predictor.model
     if len(fit.predictor.classes):
         estimator.classes_ = fit.predictor.classes
     estimator.n_rounds_ = len(fit.history) - 1
     estimator.risk_bound_ = fit.certificate.risk_bound
-    for field, name in _PUBLIC.items():
-        setattr(estimator, name, getattr(fit, field))
+    for key, name in _PUBLIC.items():
+        setattr(estimator, name, getattr(fit, key))
 
 
 def forget_fit(estimator: BaseEstimator) -> None:

@@ -1,99 +1,369 @@
-"""Which steps may stand ahead of a P2L estimator in a Pipeline."""
+"""Making ``make_pipeline(a, b, P2L(base))`` mean ``P2L(make_pipeline(a, b, base))``.
 
-from typing import Any
+The Pipeline has fitted its steps on all rows by the time that it reaches us. So the fit
+starts again from the raw rows, with clones of those steps in its base. It then moves
+their state into the Pipeline's own steps, and keeps the last step alone.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy, deepcopy
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
-from sklearn.compose import ColumnTransformer, make_column_selector
-from sklearn.feature_extraction import FeatureHasher
-from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn import get_config
 from sklearn.frozen import FrozenEstimator
-from sklearn.kernel_approximation import AdditiveChi2Sampler
-from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.preprocessing import (
-    Binarizer,
-    FunctionTransformer,
-    Normalizer,
-    PolynomialFeatures,
+from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
+
+from p2l_sklearn._fingerprint import are_equal, digest_of_steps
+from p2l_sklearn._fit.arguments import FitArguments, check_parameters, make_loss
+from p2l_sklearn._fit.enclosing import Parent, Surroundings, surroundings_of
+from p2l_sklearn._fit.record import (
+    Fit,
+    P2LEstimator,
+    base_of,
+    fit_of,
+    forget_fit,
+    keep_fit,
+    settings_of,
+    task_for,
 )
-
-from p2l_sklearn._fit.record import P2LEstimator, base_of
-from p2l_sklearn._model.composite import is_passthrough
-
-# A list, because no tag says that a transformer treats each row on its own.
-_ROW_WISE = (
-    AdditiveChi2Sampler,
-    Binarizer,
-    FeatureHasher,
-    HashingVectorizer,
-    Normalizer,
-    PolynomialFeatures,
+from p2l_sklearn._isolation import Attempt, global_seeds, holding_warnings
+from p2l_sklearn._model.composite import (
+    changes_new_rows,
+    clone_any,
+    has_unknown_code,
+    is_passthrough,
+    is_safe_ahead,
+    is_trained,
+    parts,
+    requested,
+    steps_ahead,
+    tags_of,
+    transform,
 )
+from p2l_sklearn._model.losses import OneClass
+from p2l_sklearn._rows import (
+    categories_of,
+    indexable,
+    is_frame,
+    library,
+    n_rows,
+    take,
+    with_categories,
+)
+from p2l_sklearn.wrappers import Adapter, CutOffClassifier, CutOffDetector
+
+_PROBED_ROWS = 200
 
 
-def check_steps_ahead(pipeline: Pipeline) -> None:
-    """Raise if a step before the last may have learnt from the certifying rows."""
-    for index, (name, step) in enumerate(pipeline.steps[:-1]):
-        if not is_safe_ahead(step):
-            raise ValueError(
-                f"No certificate holds: the step {name!r} ({type(step).__name__}) was "
-                "fitted on all rows, the certifying ones included, and is not known "
-                "to be stateless and row-wise. Move it inside the estimator, and fit "
-                f"again:\n\n    {_rewrite(pipeline, index)}\n\n"
-                "Wherever it stands, its output for a row must not depend on the rest "
-                "of the batch. If it learnt nothing from these rows, you can instead "
-                "wrap it in FrozenEstimator."
-            )
+@contextmanager
+def within_surroundings(
+    owner: Any, arguments: FitArguments, candidates: list[P2LEstimator] | None = None
+) -> Iterator[tuple[Surroundings, FitArguments]]:
+    """Yield what stands around an estimator or a P2LSearch, and the rows to fit.
+
+    The Pipelines in it are those whose steps the fit must take over. Where it can't,
+    this raises, unless those steps learn nothing.
+    """
+    around, estimators = surroundings_of(owner, arguments.groups), candidates or [owner]
+    arguments = arguments._replace(groups=around.groups)
+    if steps := _steps_of(around.pipelines):
+        forget_fit(owner)  # The steps that an earlier fit relied on have changed.
+        why = _obstacle(around.pipelines, estimators)
+        if why and not all(map(is_safe_ahead, steps)):
+            raise _refusal(why, steps, estimators[0])
+    if steps and not why:
+        arguments = _raw_arguments(arguments, around.pipelines)
+    else:
+        around = around._replace(pipelines=())
+    try:
+        yield around, arguments
+    except KeyboardInterrupt:  # No earlier figure may pass for that of this fit.
+        forget_fit(owner)
+        raise
 
 
-def check_none_ahead_of_frozen(steps: list[Any]) -> None:
-    """Raise if steps change the rows of a model that was fitted without them."""
-    for step in steps:
-        if not is_passthrough(step):
-            raise ValueError(
-                f"No certificate holds: {type(step).__name__} changes the rows ahead "
-                "of a FrozenEstimator, whose certificate is for the rows as its own "
-                "fit saw them. Fit the whole Pipeline with no FrozenEstimator, and "
-                "freeze the result."
-            )
+def _obstacle(
+    pipelines: Sequence[Parent], estimators: list[P2LEstimator]
+) -> str | None:
+    steps, (outermost, X, y, _) = _steps_of(pipelines), pipelines[0]
+    for name in ("initial_estimator", "scale_estimator"):
+        if any(getattr(each, name) is not None for each in estimators):
+            return f"{name} would depend on them"
+    if any(tags_of(each).input_tags.pairwise for each in (outermost, *estimators)):
+        return "a precomputed kernel has a column for each row of the fit"
+    for parent in pipelines:
+        if type(parent.model).fit.__module__.split(".")[0] not in (
+            "sklearn",
+            "imblearn",
+        ):
+            return f"{type(parent.model).__name__} has a fit method of its own"
+    if isinstance(X, Iterator):
+        return "X is an iterator, which they have used up. Pass list(X)"
+    for part in parts(clone_any(steps)):
+        name = type(part).__name__
+        if hasattr(part, "fit") and not isinstance(part, FrozenEstimator):
+            if not hasattr(part, "get_params") or is_trained(part):
+                return f"a clone of {name} keeps what it has learnt"
+            settings = part.get_params(deep=False)
+            if any(settings.get(key) is False for key in ("copy", "copy_X", "copy_x")):
+                return f"{name} changed X in place. Load X again, and set copy=True"
+    if has_unknown_code(steps) and _changes_rows(pipelines, indexable(X), y):
+        return "one has changed X in place. Load X again, and have it work on a copy"
+    return None
 
 
-def is_safe_ahead(step: Any) -> bool:
-    """Tell whether a step learns nothing in fit, and treats each row on its own."""
-    kind = type(step)
-    if is_passthrough(step) or isinstance(step, FrozenEstimator) or kind in _ROW_WISE:
-        return True
-    if kind is FunctionTransformer:
-        # Any other function may look at the other rows, as X - X.mean(0) does.
-        function = step.func
-        return function is None or (
-            isinstance(function, np.ufunc) and function.signature is None
+def _changes_rows(pipelines: Sequence[Parent], X: Any, y: Any) -> bool:
+    """Try clones of the steps on copies of a few rows, and see if those change."""
+    rows = np.arange(n_rows(X) or 0)[:_PROBED_ROWS]
+    targets = None if y is None else take(indexable(y), rows)
+    with holding_warnings(), global_seeds(0):
+        with Attempt() as attempt:  # A column may be gone that the steps need.
+            transform(deepcopy(_steps_of(pipelines)), deepcopy(take(X, rows)))
+        # X has had its change already, and a second one may do nothing. So mix up
+        # the columns, and then add a missing value to each.
+        for has_gaps in (False, True):
+            sample = _mixed_up(deepcopy(take(X, rows)), has_gaps)
+            before = deepcopy(sample)
+            with Attempt():
+                _around(pipelines, "passthrough").fit(sample, targets)
+            if not are_equal(before, sample):
+                return True
+    return attempt.error is not None
+
+
+def _mixed_up(X: Any, has_gaps: bool) -> Any:
+    if is_frame(X) and library(X) == "pandas":
+        for j in range(X.shape[1]):
+            order = np.roll(np.arange(len(X)), j)
+            order[0] = -1 if has_gaps else order[0]
+            X.isetitem(j, X.iloc[:, j].array.take(order, allow_fill=True))
+    elif isinstance(X, np.ndarray) and X.ndim == 2:
+        X = np.column_stack([np.roll(column, j) for j, column in enumerate(X.T)])
+        if has_gaps and X.dtype.kind in "fO":
+            X[0] = np.nan
+    return X
+
+
+def with_steps(estimator: P2LEstimator, pipelines: Sequence[Parent]) -> P2LEstimator:
+    """Return an estimator with clones of any earlier steps in its base."""
+    if not pipelines:
+        return estimator
+    task = task_for(estimator, pipelines[0].y)
+    check_parameters(estimator, task)  # So that an error names the user's own base.
+    whole, base, prefix = (
+        settings_of(estimator),
+        base_of(estimator, task),
+        _prefix(pipelines),
+    )
+    whole.estimator = _around(pipelines, base)
+    if whole.refit_params:
+        whole.refit_params = {prefix + k: v for k, v in whole.refit_params.items()}
+    if callable(whole.loss):
+        whole.loss_name = make_loss(estimator, task).name
+        whole.loss = partial(_on_last_step, whole.loss, _depth(base))
+    return whole
+
+
+def _raw_arguments(
+    arguments: FitArguments, pipelines: Sequence[Parent]
+) -> FitArguments:
+    """Return the outermost Pipeline's rows, and the fit parameters of all steps."""
+    _, X, y, given = pipelines[0]
+    params = for_last_step(arguments.params, _prefix(pipelines))
+    for index, parent in enumerate(pipelines):
+        if get_config()["enable_metadata_routing"]:
+            # As they were given: transform_input has passed some through the steps.
+            steps = Pipeline([*parent.model.steps[:-1], ("last", "passthrough")])
+            names = (requested(steps, given) | params.keys()) & given.keys()
+            params |= {name: given[name] for name in names}
+        else:
+            own = f"{parent.model.steps[-1][0]}__"
+            params |= {
+                _prefix(pipelines[:index]) + name: value
+                for name, value in parent.params.items()
+                if not name.startswith(own)
+            }
+    return arguments._replace(X=X, y=y, params=params)
+
+
+def for_last_step(params: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """Name the base's fit parameters as the Pipeline around it takes them."""
+    if get_config()["enable_metadata_routing"]:
+        return dict(params)
+    return {k if k == "sample_weight" else prefix + k: v for k, v in params.items()}
+
+
+def hand_back(
+    whole: P2LEstimator, estimator: P2LEstimator, pipelines: Sequence[Parent]
+) -> None:
+    """Share out a finished fit between the Pipelines' own steps and the estimator."""
+    if not pipelines:
+        return
+    fit, X = fit_of(whole), indexable(pipelines[0].X)
+    depth = _depth(base_of(estimator, fit.predictor.task))
+    fitted, last = _split(fit.predictor.model, depth)
+    twins = iter(fitted)
+    for parent in pipelines if fitted else ():  # A constant model has no steps.
+        for index, (name, step) in enumerate(parent.model.steps[:-1]):
+            # With memory, the Pipeline's step may be the one that the cache keeps.
+            own = step if parent.model.memory is None else clone_any(step)
+            parent.model.steps[index] = name, _with_state(own, next(twins))
+
+    steps, raw = _steps_of(pipelines), fit.predictor.categories
+    trained = np.concatenate([fit.pretraining, fit.picks[: fit.certificate.n_trained]])
+    sample = trained if raw else np.concatenate([trained, fit.certifying])[:2]
+    inputs = transform(steps, with_categories(take(X, sample), raw))
+    categories = categories_of(inputs) if raw else {}
+    if raw:  # The Pipeline will hand its steps new rows with their own categories.
+        with Attempt() as attempt:
+            as_scored = transform(steps, with_categories(deepcopy(X), raw))
+            if not are_equal(
+                as_scored, with_categories(transform(steps, deepcopy(X)), categories)
+            ):
+                raise ValueError
+        if attempt.error:
+            why = "their output depends on which categories a column's type lists"
+            raise _refusal(why, steps, estimator)
+    fit = _with_model(fit, last, estimator.loss, categories)
+    digest = digest_of_steps(list(filter(changes_new_rows, steps)))
+    keep_fit(
+        estimator,
+        replace(
+            fit, prefix=_prefix(pipelines), steps_digest=digest, raw_categories=raw
+        ),
+        inputs,
+    )
+
+
+def rejoined(estimator: P2LEstimator, steps: list[Any]) -> P2LEstimator:
+    """Undo :func:`hand_back`: return an estimator that takes the raw rows."""
+    fit, steps = fit_of(estimator), list(filter(changes_new_rows, steps))
+    if digest_of_steps(steps) != fit.steps_digest:
+        raise ValueError(
+            "No certificate holds: the steps ahead of the P2L estimator are not as its "
+            "fit left them. One was added, removed or fitted again, as by "
+            "pipeline[:-1].fit_transform(X). Fit the whole Pipeline again."
         )
-    if kind is ColumnTransformer:
-        return is_safe_ahead(step.remainder) and all(
-            is_safe_ahead(part)
-            and (not callable(columns) or type(columns) is make_column_selector)
-            for _, part, columns in step.transformers
+    model = fit.predictor.model
+    if isinstance(model, CutOffClassifier | CutOffDetector):
+        model = copy(model)
+        model.estimator = _joined(steps, model.estimator, fit)
+    else:
+        model = _joined(steps, model, fit)
+    whole = copy(fit.settings)
+    keep_fit(whole, _with_model(fit, model, whole.loss, fit.raw_categories))
+    for name in ("n_features_in_", "feature_names_in_"):
+        if hasattr(first := [*steps, estimator][0], name):
+            setattr(whole, name, getattr(first, name))
+    return whole
+
+
+def _joined(steps: list[Any], model: Any, fit: Fit) -> Any:
+    is_constant = isinstance(model, fit.predictor.task.constant_model)
+    return model if is_constant else make_pipeline(*steps, model)
+
+
+def _with_model(fit: Fit, model: Any, given_loss: Any, categories: Any) -> Fit:
+    loss = replace(
+        fit.predictor.loss, function=given_loss if callable(given_loss) else None
+    )
+    if isinstance(model, CutOffClassifier):
+        model.loss = cast(OneClass, loss)
+    return replace(
+        fit,
+        predictor=replace(fit.predictor, model=model, loss=loss, categories=categories),
+    )
+
+
+def _with_state(own: Any, fitted: Any) -> Any:
+    """Give the user's step all that its clone has learnt, and none of our seeds."""
+    if is_passthrough(own) or isinstance(own, FrozenEstimator):
+        return own
+    state = dict(vars(fitted))
+    for name, value in own.get_params(deep=False).items():
+        theirs = [part for part in parts(state.get(name)) if hasattr(part, "fit")]
+        if isinstance(own, Pipeline | FeatureUnion) and name in (
+            "steps",
+            "transformer_list",
+        ):
+            pairs = zip(value, state[name], strict=True)
+            state[name] = [(key, _with_state(a, b)) for (key, a), (_, b) in pairs]
+        elif name in ("random_state", "cv") or (
+            theirs and not any(map(is_trained, theirs))
+        ):
+            state[name] = value
+    vars(own).clear()
+    vars(own).update(state)
+    return own
+
+
+def _on_last_step(loss: Any, depth: int, model: Any, X: Any, y: Any) -> Any:
+    steps, last = _split(model, depth)
+    return loss(last, transform(steps, X), y)
+
+
+def _split(model: Any, depth: int) -> tuple[list[Any], Any]:
+    """Part the earlier steps from a base that is itself this many Pipelines deep."""
+    if _depth(model) <= depth:
+        return [], model
+    if isinstance(model, Adapter):
+        model = copy(model)
+        steps, model.estimator = _split(model.estimator, depth)
+        return steps, model
+    steps, last = _split(model.steps[-1][1], depth)
+    return steps_ahead(model) + steps, last
+
+
+def _depth(model: Any) -> int:
+    if isinstance(model, Adapter):
+        return _depth(model.estimator)
+    return 1 + _depth(model.steps[-1][1]) if isinstance(model, Pipeline) else 0
+
+
+def _around(pipelines: Sequence[Parent], model: Any) -> Any:
+    """Put a model at the end of unfitted copies of the Pipelines."""
+    for parent in reversed(pipelines):
+        twin = clone_any(parent.model)
+        twin.steps[-1], twin.memory, twin.verbose = (
+            (twin.steps[-1][0], model),
+            None,
+            False,
         )
-    if kind is Pipeline or kind is FeatureUnion:
-        named = step.steps if kind is Pipeline else step.transformer_list
-        return all(is_safe_ahead(part) for _, part in named)
-    return False
+        model = twin
+    return model
 
 
-def _rewrite(pipeline: Pipeline, first_unsafe: int) -> str:
-    """Write the line of code that moves the unsafe steps inside the estimator."""
-    steps = [step for _, step in pipeline.steps[:-1]]
-    wrapper = pipeline.steps[-1][1]
-    while not isinstance(wrapper, P2LEstimator) and hasattr(wrapper, "estimator"):
-        wrapper = wrapper.estimator
-    name, base = "P2LClassifier", wrapper
-    if isinstance(wrapper, P2LEstimator):
-        name, base = type(wrapper).__name__, base_of(wrapper)
-    inside = [*steps[first_unsafe:], base]
-    line = f"{name}(make_pipeline({', '.join(map(_one_line, inside))}))"
-    ahead = [_one_line(step) for step in steps[:first_unsafe]]
-    return f"make_pipeline({', '.join([*ahead, line])})" if ahead else line
+def _steps_of(pipelines: Sequence[Parent]) -> list[Any]:
+    return [step for parent in pipelines for step in steps_ahead(parent.model)]
 
 
-def _one_line(step: Any) -> str:
-    return " ".join(repr(step).split())
+def _prefix(pipelines: Sequence[Parent]) -> str:
+    return "".join(f"{parent.model.steps[-1][0]}__" for parent in pipelines)
+
+
+def check_steps_ahead(steps: list[Any], estimator: P2LEstimator) -> None:
+    """Raise if a step that the fit did not take over may have learnt from its rows."""
+    if not all(map(is_safe_ahead, steps)):
+        raise _refusal("the fit did not see them", steps, estimator)
+
+
+def _refusal(why: str, steps: list[Any], estimator: P2LEstimator) -> ValueError:
+    """Say why, with the line of code that moves the steps inside the estimator."""
+    first = next((i for i, step in enumerate(steps) if not is_safe_ahead(step)), 0)
+    *names, base = (
+        " ".join(repr(part).split()) for part in [*steps, base_of(estimator)]
+    )
+    inside = ", ".join([*names[first:], base])
+    line = f"{type(estimator).__name__}(make_pipeline({inside}))"
+    line = f"make_pipeline({', '.join([*names[:first], line])})" if first else line
+    return ValueError(
+        f"No certificate holds: {type(steps[first]).__name__} was fitted on all rows, "
+        "the certifying ones included. The steps ahead of the P2L estimator can't be "
+        f"fitted again without those, as {why}. Or move them inside the estimator, and "
+        f"fit again:\n\n    {line}\n\nA step that learnt nothing from these rows, and "
+        "treats each row on its own, can instead be wrapped in FrozenEstimator."
+    )

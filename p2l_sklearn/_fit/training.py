@@ -12,7 +12,7 @@ from p2l_sklearn._fit.inputs import Table
 from p2l_sklearn._fit.record import P2LEstimator
 from p2l_sklearn._fit.weights import StandInWeights
 from p2l_sklearn._isolation import derive, global_seeds, passing_on_interrupts
-from p2l_sklearn._loop.loop import Outcome, RowLosses
+from p2l_sklearn._loop.loop import Goal, Outcome, RowLosses, certificate_for
 from p2l_sklearn._loop.split import Positions, Split
 from p2l_sklearn._model.composite import has_finite_scores, has_unknown_code
 from p2l_sklearn._model.losses import Loss, absolute_errors
@@ -29,6 +29,7 @@ from p2l_sklearn._rows import (
     with_categories,
 )
 from p2l_sklearn.bounds import Floats
+from p2l_sklearn.certificate import Certificate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +47,7 @@ class Problem:
     seed: int
     hashes: Hashes  # Of each row.
     inherited: Hashes  # Of the rows that the initial model has seen.
-    caveats: list[str]
+    facts: dict[str, Any]  # The certificate's fields that are known before the loop.
 
 
 class EstimatorTrainee:
@@ -166,6 +167,28 @@ class EstimatorTrainee:
         with self.seeded():
             predictor = self.predictor
             return map_rows(errors, X, rows, np.nan).reshape(len(rows), -1)
+
+    def certify(self, goal: Goal, outcome: Outcome) -> Certificate:
+        """Write down what the run certifies."""
+        loss, region = (
+            self._problem.loss,
+            self._problem.loss.region(goal.size is not None),
+        )
+        # A label that y lacks is in no set, so its loss must be infinite. That takes a
+        # model that says which labels it knows, unless only its own predictions pass.
+        if region == "set" and self._problem.task is CLASSIFICATION:
+            is_exact = outcome.last_pick_passes and self.refitter.n_cold_starts
+            if not (is_exact or hasattr(self.refitter.model(), "classes_")):
+                outcome = outcome._replace(region_threshold=None)
+        return certificate_for(
+            goal,
+            outcome,
+            self._split,
+            region,
+            failure=loss.failure(outcome.threshold),
+            n_trained=int(np.isin(outcome.picks, self.trained_on).sum()),
+            **self._problem.facts,
+        )
 
     def finish(self, outcome: Outcome) -> Predictor:
         """Return the certified predictor, unless the final model can't be certified."""

@@ -15,6 +15,7 @@ from p2l_sklearn._isolation import Attempt
 from p2l_sklearn._loop.loop import Goal, Schedule, Trainee, run
 from p2l_sklearn._loop.split import Positions, Split
 from p2l_sklearn._model.losses import Loss, OutlierScore
+from p2l_sklearn._refit.learner import Learner
 from p2l_sklearn.bounds import target_size
 
 # A fit that finds its threshold refits on this share of its K picks. The rest absorb
@@ -51,10 +52,7 @@ class Forecasts:
     split: Split
     pretrain: Callable[[Split], Trainee]
     count_failing: Callable[[Positions], int]  # Under the pretrained model.
-    # How the base is refitted: see Learner.
-    can_resume: bool = True
-    is_slow: bool = False
-    gains_from_budget: bool = True
+    learner: type[Learner]  # How the model is refitted.
 
     def own_failures(self) -> float:
         """Return how often the pretrained model fails a sample of its own rows."""
@@ -158,7 +156,7 @@ def _open_ended(settings: Any, forecasts: Forecasts) -> Schedule:
     """Return a few large rounds for noisy data, and else rounds that start small."""
     n, m = forecasts.split.n, len(forecasts.split.pretraining_units)
     schedule = partial(Schedule, max_rounds=settings.max_rounds)
-    is_large, is_cold = n >= 2 * _NOISY_COUNT, not forecasts.can_resume
+    is_large, is_cold = n >= 2 * _NOISY_COUNT, not forecasts.learner.can_resume
     share = forecasts.own_failures() if is_large else 0.0
     if any(share >= least and share * n >= count for least, count in _NOISY):
         rounds = _NOISY_ROUNDS_COLD if is_cold else _NOISY_ROUNDS
@@ -170,7 +168,7 @@ def _open_ended(settings: Any, forecasts: Forecasts) -> Schedule:
             _ALWAYS_ALLOWED, round((_MOST_PICKED_COLD if is_cold else _MOST_PICKED) * n)
         )
         # One trial fit shows whether many small rounds would only reach that limit.
-        is_worth_a_trial = is_large and forecasts.is_slow
+        is_worth_a_trial = is_large and forecasts.learner.is_slow
         if is_worth_a_trial and forecasts.risk() * n >= max(_NOISY_COUNT, most):
             return schedule(least=math.ceil(most / _NOISY_ROUNDS_COLD), most_picks=most)
     return schedule(
@@ -183,7 +181,10 @@ def _open_ended(settings: Any, forecasts: Forecasts) -> Schedule:
 
 def _automatic_budget(forecasts: Forecasts) -> int:
     # New rows will fare no better than the model's own, which can save the trial fit.
-    if not forecasts.gains_from_budget or forecasts.own_failures() >= _HOPELESS_RISK:
+    if (
+        not forecasts.learner.gains_from_budget
+        or forecasts.own_failures() >= _HOPELESS_RISK
+    ):
         return 0
     risk = forecasts.risk()
     return (

@@ -44,7 +44,7 @@ def fitted_rows(fit: Fit, X: Any, y: Any) -> tuple[Any, NDArray[Any]]:
         raise ValueError(
             f"These are not the {fit.n_rows} rows that the model was fitted on, in "
             "their order. A report is no test on new rows: pass the X and y that fit "
-            "had."
+            "had, and any Pipeline whole. For new rows, use certify."
         )
     return X, y
 

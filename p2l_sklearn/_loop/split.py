@@ -72,15 +72,20 @@ class Split:
     pretraining_units: Positions
     certifying: Positions
     n: int  # The number of certifying units that are ranked. An audit holds it fixed.
+    left_out: Mask | None = None  # Rows that are never trained on.
 
     @cached_property
     def pretraining(self) -> Positions:
         """All rows of the pretraining units."""
-        return self.units.members(self.pretraining_units)
+        return self._rows_of(self.pretraining_units)
 
     def training(self, picks: Positions) -> Positions:
         """Return the training list: the pretraining rows, then the picked units'."""
-        return np.concatenate([self.pretraining, self.units.members(picks)])
+        return np.concatenate([self.pretraining, self._rows_of(picks)])
+
+    def _rows_of(self, units: Positions) -> Positions:
+        rows = self.units.members(units)
+        return rows if self.left_out is None else rows[~self.left_out[rows]]
 
     def within(self, is_member: Mask) -> "Split":
         """Rank only a subgroup that is fixed in advance, and take n from its size."""

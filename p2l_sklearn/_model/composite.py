@@ -8,11 +8,20 @@ from typing import Any
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, clone
-from sklearn.compose import make_column_selector
+from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.feature_extraction import FeatureHasher
+from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.frozen import FrozenEstimator
+from sklearn.kernel_approximation import AdditiveChi2Sampler
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.preprocessing import (
+    Binarizer,
+    FunctionTransformer,
+    Normalizer,
+    PolynomialFeatures,
+)
 from sklearn.svm import SVC
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -27,6 +36,15 @@ _FINITE = (
     HistGradientBoostingClassifier,
 )
 _WELL_BEHAVED = {"sklearn", "xgboost", "lightgbm"}
+# A list, because no tag says that a transformer treats each row on its own.
+_ROW_WISE = (
+    AdditiveChi2Sampler,
+    Binarizer,
+    FeatureHasher,
+    HashingVectorizer,
+    Normalizer,
+    PolynomialFeatures,
+)
 
 
 def layers(model: Any) -> Iterator[Any]:
@@ -72,9 +90,14 @@ def transform(steps: Iterable[Any], X: Any) -> Any:
     to transform: it looks unfitted.
     """
     for step in steps:
-        if not is_passthrough(step):
+        if changes_new_rows(step):
             X = step.transform(X)
     return X
+
+
+def changes_new_rows(step: Any) -> bool:
+    """Tell whether a step acts in ``predict``. A sampler acts only in ``fit``."""
+    return not (is_passthrough(step) or hasattr(step, "fit_resample"))
 
 
 def is_passthrough(step: Any) -> bool:
@@ -185,7 +208,55 @@ def splits_by_group(cv: Any) -> bool:
 
 def requested(estimator: Any, names: Iterable[str], method: str = "fit") -> set[str]:
     """Return the names that metadata routing would hand to this estimator."""
+    routing = routing_of(estimator)
+    return set() if routing is None else set(routing.consumes(method, names))
+
+
+def routing_of(estimator: Any) -> Any:
+    """Return an estimator's metadata routing, or None if it can take no metadata."""
     try:
-        return set(get_routing_for_object(estimator).consumes(method, names))
-    except NotImplementedError:  # AdaBoost, for one, takes no metadata with routing.
-        return set()
+        return get_routing_for_object(estimator)
+    except (NotImplementedError, ValueError):  # As AdaBoost's and EllipticEnvelope's.
+        return None
+
+
+def is_safe_ahead(step: Any) -> bool:
+    """Tell whether a step learns nothing in fit, and treats each row on its own."""
+    kind = type(step)
+    if is_passthrough(step) or isinstance(step, FrozenEstimator) or kind in _ROW_WISE:
+        return True
+    if kind is FunctionTransformer:
+        # Any other function may look at the other rows, as X - X.mean(0) does.
+        function = step.func
+        return function is None or (
+            isinstance(function, np.ufunc) and function.signature is None
+        )
+    if kind is ColumnTransformer:
+        return is_safe_ahead(step.remainder) and all(
+            is_safe_ahead(part)
+            and (not callable(columns) or type(columns) is make_column_selector)
+            for _, part, columns in step.transformers
+        )
+    if kind is Pipeline or kind is FeatureUnion:
+        named = step.steps if kind is Pipeline else step.transformer_list
+        return all(is_safe_ahead(part) for _, part in named)
+    return False
+
+
+def is_trained(model: Any) -> bool:
+    """Tell whether an estimator holds anything that it has learnt."""
+    # skorch's callbacks have parameters and attributes such as misses_, but no fit.
+    is_estimator = hasattr(model, "get_params") and hasattr(model, "fit")
+    if isinstance(model, type) or not is_estimator:
+        return False
+    if library(model) == "catboost":
+        return bool(model.is_fitted())
+    if library(model) == "xgboost":
+        return bool(model.__sklearn_is_fitted__())
+    # An untrained skorch net has fitted attributes, and says so in initialized_.
+    attributes, parameters = vars(model), model.get_params(deep=False)
+    return bool(attributes.get("initialized_", True)) and any(
+        name.endswith("_") and not name.startswith("_") and value is not None
+        for name, value in attributes.items()
+        if name not in parameters
+    )

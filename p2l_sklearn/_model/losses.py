@@ -272,7 +272,9 @@ class ClassLoss(Loss):
         self, outputs: Any, y: NDArray[Any], model: Any = None, X: Any = None
     ) -> RowLosses:
         """Let the model's own predictions decide, whatever its scores say."""
-        fails, losses = super().of_outputs(outputs, y, model, X)
+        with np.errstate(all="ignore"):
+            losses = self.losses(outputs, y, model, X)
+        fails, losses = apply_threshold(losses, self.threshold)
         return RowLosses(fails | _is_wrong(outputs, y), losses)
 
     def of_model(
@@ -421,6 +423,9 @@ class OneClass(ClassLoss):
 @dataclass(frozen=True)
 class OutlierScore(Loss):
     """Minus ``score_samples``. The base's own ``predict`` plays no part."""
+
+    def ranked(self, y: NDArray[Any]) -> Mask:
+        return np.asarray(y == 1)
 
     def read(self, model: Any, X: Any) -> Outputs:
         return Outputs(np.ravel(model.score_samples(copy_if_pipeline(model, X))))

@@ -120,6 +120,14 @@ def _check_numbers(y: Any, base: Any, n_rows: int) -> NDArray[Any]:
     return values
 
 
+def _check_flags(y: Any, base: Any, n_rows: int) -> NDArray[Any]:
+    """Return -1 for a row that y marks so, as a known outlier, and else 1."""
+    flags = np.asarray(y)
+    if flags.ndim == 0 or flags.size != len(flags):
+        return np.ones(n_rows, dtype=int)
+    return np.where(flags.ravel() == -1, -1, 1)
+
+
 def _complete_array(y: Any) -> NDArray[Any]:
     """Return y as an array, and refuse what no task can take."""
     if y is None:
@@ -188,7 +196,7 @@ OUTLIERS = Task(
     estimator_type="outlier_detector",
     default_estimator=IsolationForest,
     constant_model=ConstantDetector,
-    check_y=lambda y, base, n_rows: np.ones(n_rows, dtype=int),  # All are inliers.
+    check_y=_check_flags,
     losses={"auto": OutlierScore("outlier score")},
     own_loss=Loss,
     method="score_samples",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import has_fit_parameter
 
 from p2l_sklearn._isolation import Attempt
@@ -121,6 +122,11 @@ class RepeatingLearner(Learner):
             is_held = np.isin(rows, np.setdiff1d(order[:count], firsts))
             rows, held = rows[~is_held], rows[is_held]
             params = {"X_val": take(data.X, held), "y_val": data.y[held]}
+            if model.class_weight is not None:  # It weighs only rows that it holds out.
+                weights = compute_sample_weight(
+                    model.class_weight, data.y[[*held, *rows]]
+                )
+                params["sample_weight_val"] = weights[: len(held)]
         repeated = TrainingList(take(data.X, rows), data.y[rows], params)
         self.model = repeated.fit(model.set_params(early_stopping=stops))
 

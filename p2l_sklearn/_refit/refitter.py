@@ -9,9 +9,10 @@ import numpy as np
 from sklearn import get_config
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
+from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import has_fit_parameter
 
+from p2l_sklearn._fingerprint import are_equal
 from p2l_sklearn._isolation import Attempt, derive
 from p2l_sklearn._model.composite import (
     clone_any,
@@ -19,9 +20,13 @@ from p2l_sklearn._model.composite import (
     has_finite_scores,
     is_net,
     last_step,
+    layers,
     parts,
     reads_categories,
+    routing_of,
+    steps_ahead,
     tags_of,
+    transform,
 )
 from p2l_sklearn._model.losses import Loss
 from p2l_sklearn._model.tasks import Task
@@ -30,7 +35,8 @@ from p2l_sklearn._refit.kernel import KernelLearner
 from p2l_sklearn._refit.learner import Learner, RepeatingLearner
 from p2l_sklearn._refit.pipeline import PipelineLearner
 from p2l_sklearn._refit.warm import WarmLearner
-from p2l_sklearn._rows import TrainingList, categories_of, take
+from p2l_sklearn._rows import TrainingList, categories_of, take, with_categories
+from p2l_sklearn.wrappers import Adapter
 
 # What warm_start="auto" tries, in order. A skorch net has a learner of its own.
 LEARNERS = [KernelLearner, WarmLearner, ForestLearner, RepeatingLearner]
@@ -90,7 +96,9 @@ def choose_reweighting(estimator: Any, reweight: bool | str, task: Task) -> bool
     last = last_step(estimator, _is_separable)[0]
     inner = [part for part in parts(last) if hasattr(part, "fit")]
     # With routing, a meta-estimator passes on only what the user has requested.
-    is_routed = get_config()["enable_metadata_routing"] and _is_router(last)
+    is_routed = get_config()["enable_metadata_routing"] and isinstance(
+        routing_of(last), MetadataRouter | None
+    )
     can = is_net(last) or (
         not is_routed and all(has_fit_parameter(p, "sample_weight") for p in inner)
     )
@@ -106,13 +114,6 @@ def choose_reweighting(estimator: Any, reweight: bool | str, task: Task) -> bool
             "within it, takes no sample_weight. Use reweight='auto'."
         )
     return bool(reweight)
-
-
-def _is_router(estimator: Any) -> bool:
-    try:
-        return isinstance(get_routing_for_object(estimator), MetadataRouter)
-    except NotImplementedError:  # AdaBoost, for one, takes no metadata with routing.
-        return True
 
 
 def suited_learner(estimator: Any, is_plain: bool, n_classes: int) -> type[Learner]:
@@ -169,6 +170,20 @@ def _is_separable(model: Any) -> bool:
     """Tell whether this is a Pipeline whose last step can be fitted apart."""
     # A subclass, such as imbalanced-learn's, may treat its steps differently.
     return type(model) is Pipeline and model.transform_input is None
+
+
+def _gets_types(learner: Learner, X: Any) -> bool:
+    """Tell whether X's categories reach the last step, or steer those ahead of it."""
+    model = learner.finish()
+    model = model.estimator if isinstance(model, Adapter) else model
+    steps = [step for layer in layers(model) for step in steps_ahead(layer)]
+    rows = np.arange(min(8, len(X)))
+    others = {name: found[::-1] for name, found in categories_of(take(X, rows)).items()}
+    with Attempt():
+        first = transform(steps, take(X, rows))
+        second = transform(steps, with_categories(take(X, rows), others))
+        return bool(categories_of(first)) or not are_equal(first, second)
+    return True
 
 
 class Refitter:
@@ -246,9 +261,10 @@ class Refitter:
 
     def _start_cold(self, estimator: Any, data: TrainingList) -> None:
         learner = self._templates.make_learner()
-        if (categories := categories_of(data.X)) and reads_categories(estimator):
-            learner.categories, data = categories, data.with_categories(categories)
+        data = data.with_categories(categories := categories_of(data.X))
         learner.start(estimator, data)
+        if categories and reads_categories(estimator) and _gets_types(learner, data.X):
+            learner.categories = categories
         if self.learner is None and not learner.always_predicts:
             # Find out now, while the previous model can still be kept.
             first, loss = np.arange(min(2, len(data))), self._loss

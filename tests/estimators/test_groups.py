@@ -85,8 +85,7 @@ def test_groups_reach_the_estimator_through_every_wrapper():
     )
     assert search.fit(X, y, groups=PATIENT).certificate_ == expected
     grid = GridSearchCV(MODEL, {"verbose": [0]}, cv=GroupKFold(2))
-    with pytest.raises(ValueError, match=r"kept the groups to itself.*enable_metadata"):
-        get_certificate(grid.fit(X, y, groups=PATIENT))
+    assert get_certificate(grid.fit(X, y, groups=PATIENT)) == expected
     with config_context(enable_metadata_routing=True):
         for model in (grid, pipeline, search, make_pipeline("passthrough", search)):
             assert get_certificate(model.fit(X, y, groups=PATIENT)) == expected
@@ -160,8 +159,10 @@ def test_bad_groups_and_masks(params, arguments, message):
 
 def test_ready_made_splits_are_a_caveat():
     splits = list(GroupKFold(2).split(X, y, PATIENT))
-    search = GridSearchCV(MODEL, {"verbose": [0]}, cv=splits).fit(X, y, groups=PATIENT)
-    assert "splits ready-made" in get_certificate(search).caveats[0]
+    search = GridSearchCV(MODEL, {"verbose": [0]}, cv=splits)
+    assert not get_certificate(search.fit(X, y, groups=PATIENT)).caveats
+    with pytest.warns(UserWarning, match="splits ready-made"):
+        assert "splits ready-made" in get_certificate(search.fit(X, y)).caveats[0]
 
 
 def test_with_routing_a_base_that_routes_gets_no_weights():

@@ -48,11 +48,11 @@ def test_a_nan_in_a_rare_class_is_no_problem_for_a_booster():
 
 
 def test_a_blank_column_that_the_pipeline_drops_is_no_problem():
-    order = np.argsort(y.repeat(2), kind="stable")
-    frame = pd.DataFrame(X.repeat(2, axis=0)[order]).add_prefix("x").assign(blank=pd.NA)
+    order = np.argsort(y, kind="stable")
+    frame = pd.DataFrame(X[order]).add_prefix("x").assign(blank=pd.NA)
     drop = make_column_transformer(("drop", ["blank"]), remainder="passthrough")
     model = P2LClassifier(make_pipeline(drop, LogisticRegression()), random_state=0)
-    assert model.fit(frame, y.repeat(2)[order]).risk_bound_ < 0.3
+    assert model.fit(frame, y[order]).risk_bound_ < 0.4
 
 
 @pytest.mark.parametrize(

@@ -92,7 +92,7 @@ def test_a_forests_probabilities_follow_the_stand_in_weights(max_samples):
 
 
 def test_a_search_that_fails_leaves_no_certificate():
-    search = P2LSearch(P2LClassifier(random_state=0), {"estimator__C": [1]}).fit(X, y)
+    search = P2LSearch(P2LClassifier(random_state=0), {"estimator__C": [1]})
     with pytest.raises(ValueError, match="'C' parameter"):
         search.set_params(param_grid={"estimator__C": [-1]}).fit(X, y)
     assert not hasattr(search, "certificate_")

@@ -443,7 +443,6 @@ def test_an_optional_input_that_the_fit_did_not_use():
             y2,
             "holds a P2LClassifier",
         ),
-        (make_pipeline(StandardScaler(), P2LClassifier()), X2, y2, "No certificate"),
         (LGBMClassifier(verbose=-1, n_estimators=1), X2, y2, "has no certificate"),
     ],
 )

@@ -258,7 +258,8 @@ def test_rows_that_cannot_be_compared_give_a_caveat(edited):
 
 
 def test_rows_behind_a_fitted_step_cannot_be_compared():
-    first = make_pipeline(PCA(3), P2LClassifier(random_state=0)).fit(X, y)
+    pca = PCA(3)
+    first = make_pipeline(pca, P2LClassifier().fit(pca.fit_transform(X), y))
     with pytest.warns(CertificateWarning, match="can't be compared"):
         P2LClassifier(initial_estimator=first, max_rounds=0).fit(*blobs(seed=1))
 

@@ -18,10 +18,13 @@ def test_feature_selection_on_pure_noise():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(100, 5000)), rng.integers(2, size=100)
     wrapper = P2LClassifier(LogisticRegression(), random_state=0)
-    ahead = make_pipeline(SelectKBest(k=100), wrapper).fit(X, y)
+    selector = SelectKBest(k=100)
+    wrapper.fit(selector.fit_transform(X, y), y)
     assert wrapper.risk_bound_ < 0.25  # The true risk is 0.5.
-    with pytest.raises(ValueError, match="selectkbest"):
+    ahead = make_pipeline(selector, wrapper)
+    with pytest.raises(ValueError, match="SelectKBest"):
         get_certificate(ahead)
+    assert get_certificate(ahead.fit(X, y)).risk_bound > 0.5
     inside = make_pipeline(SelectKBest(k=100), LogisticRegression())
     assert P2LClassifier(inside, random_state=0).fit(X, y).risk_bound_ > 0.5
 

@@ -1,6 +1,7 @@
 """A certifying row that is not picked influences nothing."""
 
 import pickle
+from dataclasses import replace
 from copy import deepcopy
 
 import numpy as np
@@ -44,7 +45,11 @@ def assert_removal_changes_nothing(model, X, y, fit_params, drop):
     assert keep[smaller.compression_set_].tolist() == model.compression_set_.tolist()
     # To the last bit: not even rounding may carry an unpicked row into the model.
     np.testing.assert_array_equal(outputs(smaller, X_seen), outputs(model, X))
-    assert smaller.risk_bound_ == model.risk_bound_
+    # The copies, all at the end, are rightly taken for rows in no random order.
+    bounds = [
+        replace(m.certificate_, withdrawn=None).risk_bound for m in (smaller, model)
+    ]
+    assert bounds[0] == bounds[1]
     threshold = model.decision_threshold_
     assert smaller.decision_threshold_ == (threshold and pytest.approx(threshold, 1e-4))
     for found, entry in zip(smaller.history_, model.history_, strict=True):

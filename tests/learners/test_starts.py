@@ -115,4 +115,4 @@ def test_refits_that_forget_the_initial_model_are_reported(base):
     )
     with pytest.warns(CertificateWarning) as caught:
         model.fit(X, np.where(np.arange(300) < 6, 1 - y, y))
-    assert any("max_rounds=0" in str(warning.message) for warning in caught)
+    assert any("pick_budget=0" in str(warning.message) for warning in caught)

@@ -4,12 +4,10 @@ from scipy.stats import loguniform
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
-from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import (
     GridSearchCV,
-    HalvingGridSearchCV,
     RandomizedSearchCV,
 )
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
@@ -25,6 +23,7 @@ from p2l_sklearn import (
     risk_bound,
     risk_bound_scorer,
 )
+from p2l_sklearn._fit import enclosing
 from p2l_sklearn.bounds import focused_bound
 from tests.support import blobs, line
 
@@ -34,6 +33,12 @@ GRID = {"estimator__C": [1, 3, 10]}
 
 def wrapper(**params):
     return P2LClassifier(SVC(), random_state=0, max_rounds=1, **params)
+
+
+@pytest.fixture(autouse=True)
+def fits_see_no_parent(monkeypatch):
+    """get_certificate is the check that does not rely on the call stack."""
+    monkeypatch.setattr(enclosing, "parents_of", lambda estimator: [])
 
 
 @pytest.mark.parametrize("bound", ["two-sided", "one-sided", "focused"])
@@ -117,13 +122,15 @@ def test_a_frozen_step_ahead_gives_a_caveat():
 def test_unsafe_steps_ahead_are_named(step):
     pipeline = Pipeline([("ahead", step), ("model", wrapper())])
     search = GridSearchCV(pipeline, {"model__max_rounds": [0]}, cv=2).fit(X, y)
-    with pytest.raises(ValueError, match="the step 'ahead'"):
+    with pytest.raises(
+        ValueError, match=f"{type(step).__name__} was fitted on all rows"
+    ):
         get_certificate(search)
 
 
 def test_the_rewrite_in_the_message_runs_and_is_certified():
     pipeline = make_pipeline(Normalizer(), StandardScaler(), P2LClassifier()).fit(X, y)
-    with pytest.raises(ValueError, match="standardscaler") as error:
+    with pytest.raises(ValueError, match="StandardScaler") as error:
         get_certificate(pipeline)
     rewritten = eval(str(error.value).splitlines()[2].strip())
     assert isinstance(rewritten[-1].estimator[0], StandardScaler)
@@ -146,7 +153,7 @@ def test_the_rewrite_in_the_message_runs_and_is_certified():
             ),
             "differ in delta",
         ),
-        (HalvingGridSearchCV(wrapper(), GRID, cv=2), "can't be counted"),
+        (type("OwnSearch", (GridSearchCV,), {})(wrapper(), GRID), "can't be counted"),
         (CalibratedClassifierCV(wrapper(), cv=2), "changes or combines"),
     ],
 )

@@ -1,0 +1,133 @@
+"""Finding the Pipelines that a fit ends, and the searches whose winner it is.
+
+scikit-learn tells a step nothing of its parent, so the call stack is the only source.
+Only public names are read: the methods ``fit`` and ``fit_predict``, their arguments,
+``steps`` and ``best_estimator_``. Should that ever find nothing, ``get_certificate``
+still refuses the Pipeline and corrects for the search.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from sklearn.model_selection import ParameterGrid, ParameterSampler
+from sklearn.pipeline import Pipeline
+
+from p2l_sklearn._fit.record import P2LEstimator
+from p2l_sklearn._model.composite import clone_any, final_estimator, parts
+from p2l_sklearn._rows import library
+
+# The searches that list their candidates before they see a row, and how many.
+SEARCHES: dict[str, Callable[[Any], int]] = {
+    "GridSearchCV": lambda s: len(ParameterGrid(s.param_grid)),
+    "RandomizedSearchCV": lambda s: len(
+        ParameterSampler(s.param_distributions, s.n_iter)
+    ),
+    "HalvingGridSearchCV": lambda s: int(s.n_candidates_[0]),
+    "HalvingRandomSearchCV": lambda s: int(s.n_candidates_[0]),
+}
+
+
+class Parent(NamedTuple):
+    """A Pipeline or a search, and the arguments of its ``fit``."""
+
+    model: Any
+    X: Any
+    y: Any
+    params: dict[str, Any]
+
+
+class Surroundings(NamedTuple):
+    """What stands around a fit."""
+
+    pipelines: tuple[Parent, ...] = ()  # Outermost first.
+    n_candidates: int = 1
+    n_counted: int = 1  # Its factor from scikit-learn's searches.
+    groups: Any = None  # Those that a search was given.
+    caveats: tuple[str, ...] = ()
+    withdrawn: str | None = None
+
+
+def surroundings_of(estimator: Any, groups: Any) -> Surroundings:
+    """Describe what is fitting this estimator right now, which was given ``groups``."""
+    pipelines: list[Parent] = []
+    searches, count, withdrawn = [], 1, None
+    for parent in parents_of(estimator):
+        if isinstance(parent.model, Pipeline):
+            pipelines.insert(0, parent)
+        elif why := why_not_countable(parent.model):
+            withdrawn = why
+        else:
+            count *= SEARCHES[type(parent.model).__name__](parent.model)
+            searches.append(parent.model)
+            groups = parent.params.get("groups") if groups is None else groups
+    caveats = ready_made_splits(searches) if groups is None else ()
+    return Surroundings(tuple(pipelines), count, count, groups, caveats, withdrawn)
+
+
+def parents_of(estimator: Any) -> Iterator[Parent]:
+    """Yield the parents from the innermost outward."""
+    child, frame = estimator, inspect.currentframe()
+    while frame and (frame := frame.f_back):
+        if frame.f_code.co_name in ("fit", "fit_predict"):
+            given = frame.f_locals
+            parent = given.get("self")
+            held = getattr(parent, "__dict__", {}).get("best_estimator_")
+            if (parent.steps[-1][1] if isinstance(parent, Pipeline) else held) is child:
+                yield Parent(
+                    parent, given.get("X"), given.get("y"), given.get("params", {})
+                )
+                child = parent
+
+
+def why_not_countable(search: Any) -> str | None:
+    """Say why no share of delta pays for this search's choice, if none does."""
+    name = type(search).__name__
+    if library(search) != "sklearn" or name not in SEARCHES:
+        return (
+            f"{name} may choose its candidates by looking at the rows, so they can't "
+            "be counted. Use P2LSearch, GridSearchCV or RandomizedSearchCV, or put the "
+            "search inside the P2L estimator."
+        )
+    if len(_deltas(search)) > 1:
+        return (
+            f"The candidates of this {name} differ in delta, so the confidence was "
+            "chosen by looking at the rows. Fit with one delta."
+        )
+    return None
+
+
+def ready_made_splits(searches: list[Any]) -> tuple[str, ...]:
+    """Return a caveat for each search whose splits may hide groups or an order."""
+    return tuple(
+        f"{type(search).__name__} was given its splits ready-made. The certificate "
+        "counts rows, and holds only if they are independent, with no groups or order "
+        "behind the splits."
+        for search in searches
+        if isinstance(search.cv, Iterable)
+    )
+
+
+def _deltas(model: Any) -> set[Any]:
+    """Return the deltas that the P2L estimator at the end of a model can end with."""
+    model = final_estimator(model)
+    grids = getattr(model, "param_grid", getattr(model, "param_distributions", None))
+    if grids is None:
+        return {model.delta} if isinstance(model, P2LEstimator) else set()
+    relevant = [
+        {  # Two draws tell whether a distribution varies.
+            name: values.rvs(size=2, random_state=0)
+            if hasattr(values, "rvs")
+            else values
+            for name, values in grid.items()
+            if name.endswith(("delta", "param_grid", "param_distributions"))
+            or any(hasattr(part, "fit") for part in parts(values))
+        }
+        for grid in ([grids] if isinstance(grids, Mapping) else grids)
+    ]
+    return set().union(
+        *(
+            _deltas(clone_any(model.estimator).set_params(**clone_any(point)))
+            for point in ParameterGrid(relevant)
+        )
+    )

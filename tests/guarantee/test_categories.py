@@ -1,0 +1,161 @@
+"""A categorical column's type lists the values of all rows, picked or not."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from lightgbm import LGBMClassifier
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin, clone
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from xgboost import XGBClassifier, XGBRegressor
+
+from p2l_sklearn import P2LClassifier, P2LRegressor, replay
+from tests.support import unpicked
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+N, RNG = 400, np.random.default_rng(0)
+CODES, SIZES = RNG.integers(12, size=N), RNG.normal(size=N)
+TOWNS = np.array([f"town{code:02}" for code in CODES], dtype=object)
+Y = np.where((CODES % 3 == 0) + 0.8 * SIZES + RNG.normal(0, 0.2, N) > 0.4, "b", "a")
+SMALL = {"n_estimators": 10, "max_depth": 3, "n_jobs": 1}
+
+
+def in_pandas(towns, y=Y):
+    X = pd.DataFrame({"town": pd.Categorical(towns), "size": SIZES})
+    return X, pd.Series(y, dtype="category")
+
+
+def in_polars(towns, y=Y):
+    town = pl.Series(list(towns), dtype=pl.Enum(sorted(set(towns))))
+    return pl.DataFrame({"town": town, "size": SIZES}), pl.Series(
+        y, dtype=pl.Categorical
+    )
+
+
+def listed(column):
+    is_pandas = hasattr(column, "iloc")
+    return list(column.cat.categories if is_pandas else column.dtype.categories)
+
+
+class Codes(TransformerMixin, BaseEstimator):
+    """Reads the type while it transforms."""
+
+    def fit(self, X, y=None):
+        self.listed_ = listed(X["town"])
+        return self
+
+    def transform(self, X):
+        codes = {town: code for code, town in enumerate(listed(X["town"]))}
+        return np.c_[[codes.get(town, -1) for town in X["town"]], X["size"]]
+
+
+def passing_the_town():
+    scaler = (StandardScaler(), ["size"])
+    columns = make_column_transformer(scaler, remainder="passthrough")
+    return columns.set_output(transform="pandas")
+
+
+def xgboost():
+    return XGBClassifier(enable_categorical=True, colsample_bynode=0.5, **SMALL)
+
+
+BASES = {
+    "xgboost": xgboost,
+    "booster": lambda: HistGradientBoostingClassifier(max_iter=10),
+    "codes": lambda: make_pipeline(Codes(), LogisticRegression()),
+    "lightgbm": lambda: LGBMClassifier(min_data_per_group=2, verbose=-1, **SMALL),
+    "passthrough": lambda: make_pipeline(passing_the_town(), xgboost()),
+}
+CASES = [(name, in_pandas) for name in BASES]
+CASES += [(name, in_polars) for name in ("booster", "codes")]
+
+
+@pytest.mark.parametrize(("name", "make"), CASES)
+def test_a_value_in_unpicked_rows_alone_influences_nothing(name, make):
+    model = P2LClassifier(BASES[name](), random_state=0, pick_budget=8)
+    (X, y), others = make(TOWNS), unpicked(model.fit(*make(TOWNS)), N)
+    expected = model.predict_proba(X)
+    # The surest rows stay unpicked in a new town, whose name sorts first.
+    surest = others[np.argsort(-np.abs(SIZES[others]))[:2]]
+    X_new, _ = make(np.where(np.isin(np.arange(N), surest), "a new town", TOWNS))
+    twin = clone(model).fit(X_new, y)
+    np.testing.assert_array_equal(twin.compression_set_, model.compression_set_)
+    np.testing.assert_array_equal(twin.predict_proba(X), expected)
+    for each in (model, pickle.loads(pickle.dumps(twin))):
+        found = each.predict_proba(X_new)
+        np.testing.assert_array_equal(
+            *(np.delete(p, surest, 0) for p in (found, expected))
+        )
+    assert replay(twin, X_new, y)
+
+
+class Spy(ClassifierMixin, BaseEstimator):
+    def fit(self, X, y):
+        assert listed(X["town"]) == sorted(set(X["town"]))
+        assert type(y) is np.ndarray
+        self.classes_ = np.unique(y)
+        return self
+
+    def predict(self, X):
+        return np.where(np.asarray(X["size"]) > 0, "b", "a")
+
+
+@pytest.mark.parametrize("make", [in_pandas, in_polars])
+def test_a_learner_is_handed_the_values_of_its_list_alone(make):
+    X, y = make(np.array([f"id{row}" for row in range(N)]))
+    model = P2LClassifier(Spy(), random_state=0).fit(X, y)
+    assert {entry.refit for entry in model.history_} == {"cold", None}
+
+
+def test_an_encoder_that_reads_values_is_given_all_of_them():
+    towns = np.where(np.arange(N) == 0, "rare", TOWNS)
+    encoder = OneHotEncoder(
+        categories=[[*np.unique(towns), "never"]], sparse_output=False
+    )
+    columns = make_column_transformer((encoder, ["town"]), remainder="passthrough")
+    model = P2LClassifier(
+        make_pipeline(columns, XGBClassifier(**SMALL)), random_state=0
+    )
+    model.fit(*in_pandas(towns))
+    assert len(model.predict(in_pandas(["never"] * N)[0])) == N
+
+
+def test_validation_rows_get_the_same_categories():
+    X, _ = in_pandas(np.where(np.arange(N) >= 390, "late", TOWNS))
+    y = (Y == "b") * 1
+    model = P2LClassifier(xgboost(), random_state=0, pick_budget=5)
+    model.fit(X[:300], y[:300], eval_set=[(X[300:], y[300:])], verbose=False)
+    assert [entry.refit for entry in model.history_] == ["cold", "cold", None]
+
+
+def test_a_scale_estimator_knows_the_pretraining_rows_values_alone():
+    booster = XGBRegressor(enable_categorical=True, **SMALL)
+    model = P2LRegressor(booster, scale_estimator=booster, random_state=0)
+    X, _ = in_pandas(np.where(CODES < 3, np.arange(N).astype(str), TOWNS))
+    model.fit(X, SIZES + CODES % 2)
+    wider = X.assign(town=X["town"].cat.set_categories(["", *listed(X["town"])]))
+    np.testing.assert_array_equal(
+        model.predict_interval(wider), model.predict_interval(X)
+    )
+    assert model.risk_bound_ <= 0.1
+
+
+def test_at_the_end_of_a_pipeline():
+    X, y = in_pandas(np.where(CODES < 2, np.arange(N).astype(str), TOWNS))
+    inside = P2LClassifier(BASES["passthrough"](), random_state=0).fit(X, y)
+    outside = make_pipeline(
+        passing_the_town(), P2LClassifier(xgboost(), random_state=0)
+    )
+    np.testing.assert_array_equal(
+        outside.fit(X, y).predict_proba(X), inside.predict_proba(X)
+    )
+    assert replay(outside, X, y)
+    with pytest.raises(ValueError, match="which categories a column's type lists"):
+        make_pipeline(Codes(), P2LClassifier(random_state=0)).fit(X, y)
