@@ -131,7 +131,16 @@ def test_features_of_a_few_stores_with_noisy_labels_are_certified():
 
 @pytest.mark.parametrize(
     "name",
-    "airfoil car concrete german hypothyroid power_plant satimage segment".split(),
+    [
+        "airfoil",
+        "car",
+        "concrete",
+        "german",
+        "hypothyroid",
+        "power_plant",
+        "satimage",
+        "segment",
+    ],
 )
 def test_the_public_tables_are_certified_unless_appended_to_themselves(name):
     X, y = load_table(name)

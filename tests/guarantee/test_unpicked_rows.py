@@ -1,8 +1,8 @@
 """A certifying row that is not picked influences nothing."""
 
 import pickle
-from dataclasses import replace
 from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pytest
