@@ -1,12 +1,6 @@
 """Pick-to-Learn for scikit-learn: a bound on a model's error, without a test set."""
 
 from p2l_sklearn import _migrate
-from p2l_sklearn._monitor.monitor import Monitor
-from p2l_sklearn._plots.bound import BoundDisplay
-from p2l_sklearn._plots.history import HistoryDisplay
-from p2l_sklearn._plots.monitor import MonitorDisplay
-from p2l_sklearn._plots.picks import PicksDisplay
-from p2l_sklearn._plots.report import ReportDisplay
 from p2l_sklearn.audit import ReplayResult, get_certificate, replay
 from p2l_sklearn.bounds import change_of_compression_bounds, holdout_bound, risk_bound
 from p2l_sklearn.certificate import Certificate, CertificateWarning, Round
@@ -14,12 +8,18 @@ from p2l_sklearn.estimators import P2LClassifier, P2LOutlierDetector, P2LRegress
 from p2l_sklearn.export.onnx_model import to_onnx
 from p2l_sklearn.export.sklearn_model import to_sklearn
 from p2l_sklearn.function import P2LResult, certify, pick_to_learn
+from p2l_sklearn.monitor import Monitor
 from p2l_sklearn.planning import required_rows
-from p2l_sklearn.report.build import certified_report
-from p2l_sklearn.report.claim import CertifiedClaim
-from p2l_sklearn.report.evidence import Evidence
-from p2l_sklearn.report.moved_cut_off import certified_cut_off
-from p2l_sklearn.report.report import Report
+from p2l_sklearn.plot import (
+    BoundDisplay,
+    HistoryDisplay,
+    MonitorDisplay,
+    PicksDisplay,
+    ReportDisplay,
+)
+from p2l_sklearn.report.build import certified_cut_off, certified_report
+from p2l_sklearn.report.claim import CertifiedClaim, Evidence
+from p2l_sklearn.report.report import Report, Requirement
 from p2l_sklearn.search import P2LSearch, risk_bound_scorer
 from p2l_sklearn.wrappers import CutOff
 
@@ -44,6 +44,7 @@ __all__ = [
     "ReplayResult",
     "Report",
     "ReportDisplay",
+    "Requirement",
     "Round",
     "certified_cut_off",
     "certified_report",

@@ -21,10 +21,10 @@ from p2l_sklearn._model.tasks import OUTLIERS
 from p2l_sklearn._rows import columns, is_frame, library, map_rows, take
 from p2l_sklearn.report.build import certified_report
 from p2l_sklearn.report.claim import are_one_claim
-from p2l_sklearn.report.evaluation import Output
-from p2l_sklearn.report.metrics.base import METRICS
+from p2l_sklearn.report.metrics import METRICS
 from p2l_sklearn.report.names import as_list
 from p2l_sklearn.report.report import Report
+from p2l_sklearn.report.rows import Output
 
 N_ROWS = 2000  # Made-up outliers, for detectors that have seen no real one.
 

@@ -10,7 +10,9 @@ from typing import Any
 
 from p2l_sklearn._migrate.certificates import grid_budget_bound
 from p2l_sklearn._migrate.models import RECEIVERS
+from p2l_sklearn._migrate.reports import FORMULAS
 from p2l_sklearn.bounds import TABLES
+from p2l_sklearn.report.claim import EARLIER_FORMULAS
 
 # The modules that pickle and skops files name, and that are gone.
 _OLD_MODULES = """
@@ -19,13 +21,14 @@ _OLD_MODULES = """
     _estimators _estimators.classifier _estimators.outlier_detector
     _estimators.regressor _fitted _fitted.cut_off _fitted.result
     _learners _learners.nets _learners.nets.inputs _learners.nets.settings
-    _reports _reports.claim _reports.evidence _reports.report
+    _monitor _monitor.monitor _plots _plots.bound _plots.history _plots.monitor
+    _plots.picks _plots.report _reports _reports.claim _reports.evidence _reports.report
     _record _record.certificate _selection _selection.search _selection.unwrap
 """
 # Where a stored name may be today, in order. The last two import torch.
 _HOMES = """
-    p2l_sklearn p2l_sklearn.wrappers p2l_sklearn.report.context
-    p2l_sklearn.report.events p2l_sklearn._refit.net_training
+    p2l_sklearn p2l_sklearn.wrappers p2l_sklearn.report.report
+    p2l_sklearn.report.metrics p2l_sklearn._refit.net_training
     p2l_sklearn._refit.net_setup
 """
 
@@ -33,6 +36,7 @@ _HOMES = """
 def register() -> None:
     """Let pickle find each stored name, and stored records their table of bounds."""
     TABLES["grid-budget"] = grid_budget_bound
+    EARLIER_FORMULAS.update(FORMULAS)
     for path in _OLD_MODULES.split():
         module = sys.modules[f"p2l_sklearn.{path}"] = ModuleType(f"p2l_sklearn.{path}")
         vars(module)["__getattr__"] = _find

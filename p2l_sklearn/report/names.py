@@ -1,7 +1,7 @@
-"""Users' labels and subgroups, as a report keeps, matches, prints and stores them."""
+"""Users' labels and subgroups, as a report reads, matches, prints and stores them."""
 
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from enum import Enum
@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+from p2l_sklearn._loop.split import Positions
+from p2l_sklearn._rows import check_aligned, is_frame, is_missing, library, n_rows
+
 _MOST_LISTED = 8
 
 
@@ -37,10 +39,16 @@ def matched_by(value: Any) -> Any:
     name = plain(value)
     if isinstance(name, tuple):
         return tuple(map(matched_by, name))
-    if isinstance(name, str) and _DATE.match(name):
+    if isinstance(name, str) and re.match(r"\d{4}-\d\d-\d\d", name):
         with suppress(ValueError):
             return datetime.fromisoformat(name)
     return datetime.combine(name, time()) if type(name) is date else name
+
+
+def spelt_as(known: Sequence[Any], names: Iterable[Any]) -> list[Any]:
+    """Write each name as it is written among the known ones, if it is there."""
+    spelt = {matched_by(name): name for name in known} | {name: name for name in known}
+    return [spelt.get(name, spelt.get(matched_by(name), name)) for name in names]
 
 
 def as_list(given: Any) -> list[Any]:
@@ -103,3 +111,78 @@ def from_json(value: Any) -> Any:
         case dict():
             return {key: from_json(item) for key, item in value.items()}
     return value
+
+
+def read_subgroups(by: Any, X: Any, rows: Positions) -> dict[Any, Positions]:
+    """Return each value of ``by``, in order, with its places in ``rows``."""
+    check_aligned("by", by, X)
+    if hasattr(by, "nlevels"):
+        columns = [by.get_level_values(level) for level in range(by.nlevels)]
+    elif is_frame(by):
+        columns = [c for _, c in by.items()] if library(by) == "pandas" else list(by)
+    elif isinstance(by, list | tuple) or library(by) in ("pandas", "polars"):
+        columns = [by]
+    else:
+        array = np.asarray(by)
+        columns = list(array.T) if array.ndim == 2 else [array] * (array.ndim == 1)
+    if not columns or len(columns[0]) != n_rows(X):
+        found = f"{len(columns[0])} rows" if columns else "no column of values"
+        raise ValueError(
+            f"by has {found}, but X has {n_rows(X)} rows. Pass one value for each row, "
+            "or a frame or tuples with one row for each, whose columns are crossed."
+        )
+    (names, codes), *others = map(_names_and_codes, columns)
+    names = [(name,) for name in names] if others else names
+    for more, own in others:
+        pairs, codes = np.unique(codes * len(more) + own, return_inverse=True)
+        names = [(*names[pair // len(more)], more[pair % len(more)]) for pair in pairs]
+    ends = np.cumsum(np.bincount(codes[rows], minlength=len(names)))
+    places = np.split(np.argsort(codes[rows], kind="stable"), ends[:-1])
+    return dict(zip(names, places, strict=True))
+
+
+def _names_and_codes(column: Any) -> tuple[list[Any], Positions]:
+    if library(column) == "pandas" and column.dtype != object:
+        codes, distinct = column.factorize()  # A gap gets the code -1.
+    elif isinstance(column, np.ndarray) and column.dtype.kind in "biufmM":
+        distinct, codes = np.unique(column, return_inverse=True)
+    else:
+        items = column.tolist() if isinstance(column, np.ndarray) else column
+        distinct = dict[Any, int]()
+        hashable = (tuple(v) if isinstance(v, list | np.ndarray) else v for v in items)
+        codes = np.array([distinct.setdefault(v, len(distinct)) for v in hashable])
+    values = list(distinct)
+    missing = [code for code, value in enumerate(values) if _has_gap(value)]
+    if len(rows := np.flatnonzero(np.isin(codes, [-1, *missing]))):
+        raise ValueError(
+            f"by is missing for {len(rows)} row(s), the first being row {rows[0]}. "
+            "Give each a value, such as 'unknown'."
+        )
+    ordered = map(plain, _in_order(values, getattr(column, "dtype", None)))
+    places = {name: place for place, name in enumerate(dict.fromkeys(ordered))}
+    return list(places), np.array([places[plain(value)] for value in values])[codes]
+
+
+def _has_gap(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_has_gap, value))
+    return is_missing(value) or plain(value) is None  # NumPy's NaT becomes None.
+
+
+def _in_order(values: list[Any], dtype: Any) -> list[Any]:
+    if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum":
+        places = {value: place for place, value in enumerate(dtype.categories)}
+        return sorted(values, key=places.__getitem__)
+    try:
+        return sorted(values, key=_rank)
+    except TypeError:
+        if len({isinstance(value, str) for value in values}) > 1:
+            mixed = f"by mixes strings with other values: {a_few(map(plain, values))}."
+            raise ValueError(f"{mixed} Use one type.") from None
+        return sorted(values, key=str)
+
+
+def _rank(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_rank, value))
+    return list(type(value)).index(value) if isinstance(value, Enum) else value

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from p2l_sklearn.report.betting import betting_bound
+from p2l_sklearn.report.claim import betting_bound
 
 
 def wealth(share, outcomes):

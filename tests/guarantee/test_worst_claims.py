@@ -47,6 +47,8 @@ def data_sets(n_others=N):
     """Yield one row of each class to pretrain, N of class 1, and others of class 0."""
     rng = np.random.default_rng(0)
     y = np.array([0, 1] + [1] * N + [0] * n_others)
+    if n_others > N:  # So many rows in order of their class would certify nothing.
+        np.random.default_rng(1).shuffle(y[2:])
     for _ in range(TRIALS):
         yield np.column_stack([rng.uniform(size=len(y)), y]), y
 

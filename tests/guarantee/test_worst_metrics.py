@@ -16,8 +16,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import roc_auc_score
 
 from p2l_sklearn import P2LClassifier, P2LSearch, certified_report
-from p2l_sklearn.report.betting import betting_bound
-from p2l_sklearn.report.influence import Influence
+from p2l_sklearn.report.claim import betting_bound
+from p2l_sklearn.report.rows import CertifyingRows
 from tests.support import assert_rate, assert_rate_at_most
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -91,7 +91,7 @@ def count_false(trials, monkeypatch):
         if index < N_NAIVE:
             with monkeypatch.context() as patch:
                 patch.setattr(
-                    Influence, "influential_picks", lambda s, _: s.picks & False
+                    CertifyingRows, "influential_picks", lambda s, _: s.picks & False
                 )
                 claims = [c for c in report().claims if name_of(c) in honest]
             for claim in (c for c in claims if c.subgroup == scope):

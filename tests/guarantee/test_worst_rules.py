@@ -6,8 +6,8 @@ from sklearn.metrics import precision_score, recall_score
 from sklearn.multioutput import MultiOutputClassifier
 
 from p2l_sklearn import P2LClassifier, certified_cut_off, certified_report
-from p2l_sklearn.report import moved_cut_off
-from p2l_sklearn.report.influence import Influence
+from p2l_sklearn.report import build
+from p2l_sklearn.report.rows import CertifyingRows
 from tests.guarantee.test_worst_metrics import POPULATION, Memoriser, draw
 from tests.support import assert_rate_at_most
 
@@ -31,7 +31,7 @@ def assert_holds_only_as_built(is_false, monkeypatch, *breach):
         assert_rate_at_most(sum(is_false(rng) for _ in range(TRIALS)), TRIALS, DELTA)
 
 
-BELIEVE_PICKS = Influence, "influential_picks", lambda self, _: self.picks & False
+BELIEVE_PICKS = CertifyingRows, "influential_picks", lambda self, _: self.picks & False
 
 
 @pytest.mark.parametrize("goal", [{"precision": 0.4}, {"costs": {(1, 0): 2}}])
@@ -66,7 +66,7 @@ def test_the_cut_offs_share_delta(monkeypatch):
             return False
         return True
 
-    breach = moved_cut_off, "share_of", lambda delta, _: delta
+    breach = build, "share_of", lambda delta, _: delta
     assert_holds_only_as_built(is_false, monkeypatch, *breach)
 
 

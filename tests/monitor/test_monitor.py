@@ -65,7 +65,7 @@ def test_alpha_is_shared_among_the_claims_and_each_keeps_to_its_subgroup():
     wrong, is_low = MODEL.predict(X) != labels, BY == "low"
     bound = report.bound("risk", subgroup="low")
     row = alarm_row_by_loop(wrong & is_low, ~wrong & is_low, bound, 0.01)
-    rows = {watch.bound.subgroup: watch.alarm_row for watch in monitor.watches_}
+    rows = {watch.subgroup: watch.alarm_row for watch in monitor.watches_}
     assert (rows["low"], rows["high"]) == (row, None)
     assert "the claim risk in 'low'" in str(monitor)
 
@@ -91,11 +91,11 @@ def test_every_metric_runs_as_its_estimate_does():
         (c.metric, c.label, c.subgroup, c.bound): c.estimate for c in REPORT.claims
     }
     for watch in monitor.watches_:
-        metric, value, subgroup, _ = watch.bound
+        metric, value, subgroup = watch.metric, watch.bound, watch.subgroup
         estimate = estimates[metric.name, metric.label, subgroup, value]
         assert watch.running[-1] == pytest.approx(estimate)
     unwatched = {"roc_auc", "balanced_accuracy"}
-    names = {watch.bound.metric.name for watch in monitor.watches_}
+    names = {watch.metric.name for watch in monitor.watches_}
     assert names == {claim.metric for claim in REPORT.claims} - unwatched
     assert "Not watched: roc_auc of 'c', as it is about pairs" in str(monitor)
     assert "<b>'" not in monitor._repr_html_()
@@ -169,7 +169,7 @@ def test_several_labels():
     X, Y = X[600:], Y[600:]
     for watched in (model, to_sklearn(model)):
         monitor = Monitor(watched, report=report).update(X, Y).update(X, Y ^ [0, 0, 1])
-        labels = {w.bound.metric.label for w in monitor.watches_ if w.alarm_row}
+        labels = {w.metric.label for w in monitor.watches_ if w.alarm_row}
         assert labels == {None, 2}
         for wrong in (Y[:, :2], Y[:, 0]):
             with pytest.raises(ValueError, match="in the shape"):
@@ -195,7 +195,7 @@ def test_labels_that_may_be_mistaken_get_a_warning():
         Monitor(MODEL).update(X, np.char.replace(y, "c", "C"))
     detector = P2LOutlierDetector(GaussianMixture(), random_state=0).fit(X)
     with pytest.warns(UserWarning, match="taken to be normal"):
-        Monitor(detector).update(X, detector.predict(X))
+        Monitor(detector).update(X, detector.predict(X) == 1)
 
 
 def test_a_target_class_that_is_a_date():
@@ -305,8 +305,8 @@ def test_a_state_stays_with_its_model():
             restarted(monitor, other)
     with pytest.raises(ValueError, match="changed after the export"):
         Monitor.from_dict(monitor.to_dict() | {"n_rows": 3}, model)
-    with pytest.raises(ValueError, match="unknown format_version 2"):
-        Monitor.from_dict(monitor.to_dict() | {"format_version": 2}, model)
+    with pytest.raises(ValueError, match="unknown format_version 3"):
+        Monitor.from_dict(monitor.to_dict() | {"format_version": 3}, model)
     with pytest.raises(ValueError, match="not a monitor's"):
         Monitor.from_dict(model.certificate_.to_dict(), model)
     model.fit(X[::-1], y[::-1])

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from p2l_sklearn._monitor.totals import checkpoints, extended, no_totals
-from p2l_sklearn._monitor.wealth import STAKES, Wealth
+from p2l_sklearn.monitor import STAKES, Wealth, checkpoints, extended
 from tests.support import assert_rate_at_most
 
 
@@ -37,7 +36,7 @@ def test_it_alarms_where_the_loop_does_whatever_the_batches(kind, seed):
     whole = Wealth().after(0, bad, good, 0.05, 100)
     assert whole.has_won
     assert whole.n_rows - 1 == alarm_row_by_loop(bad, good, 0.05, 0.01)
-    wealth, totals, start = Wealth(), no_totals(), 0
+    wealth, totals, start = Wealth(), np.zeros((32, 2)), 0
     for end in [*np.sort(rng.integers(0, 4000, 200)), 4000]:
         batch = bad[start:end], good[start:end]
         wealth = wealth.after(start, *batch, 0.05, 100)

@@ -15,7 +15,7 @@ from p2l_sklearn import (
     holdout_bound,
     risk_bound,
 )
-from p2l_sklearn.report.betting import betting_bound
+from p2l_sklearn.report.claim import betting_bound
 from tests.reports.support import BY, COSTS, SHARES, X, codes, fitted, through_json, y
 from tests.support import line
 

@@ -61,14 +61,7 @@ def close_figures():
 
 def test_it_prints_one_line_for_each_claim():
     header, *lines = str(REPORT).split("\n\n")[1].splitlines()
-    assert header.split() == [
-        "metric",
-        "class",
-        "subgroup",
-        "estimate",
-        "bound",
-        "rows",
-    ]
+    assert " ".join(header.split()) == "metric class subgroup at worst bound rows"
     for text, claim in zip(lines, REPORT.claims, strict=True):
         *_, estimate, sign, bound, rows = text.partition("too few")[0].split()
         assert float(estimate) == pytest.approx(claim.estimate, rel=1e-3)

@@ -1,5 +1,7 @@
 """With no picks, each metric is what scikit-learn and a statistician get."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,9 +15,9 @@ from sklearn.preprocessing import Normalizer, OneHotEncoder
 from sklearn.svm import SVC
 
 from p2l_sklearn import P2LClassifier, P2LRegressor, certified_report
+from p2l_sklearn._unwrap import unwrap
 from p2l_sklearn.report.claim import metric_of
-from p2l_sklearn.report.evaluation import Evaluation
-from p2l_sklearn.report.observed import FitEvaluation
+from p2l_sklearn.report.rows import Evaluation
 from tests.reports.support import (
     BASELINE,
     BY,
@@ -186,18 +188,20 @@ def test_a_reports_size_does_not_grow_with_its_rows():
     assert 0 < np.average(bad, weights=counts) - claim.estimate < 0.001
 
 
-@pytest.mark.parametrize("view", [Evaluation, FitEvaluation])
-def test_a_stored_claim_gives_its_row_parts_on_any_rows(view):
+@pytest.mark.parametrize("is_plain", [True, False])
+def test_a_stored_claim_gives_its_row_parts_on_any_rows(is_plain):
     model = fitted(pick_budget=0)
     report = through_json(certified_report(model, X, y, **EVERYTHING))
-    rows = model.certifying_set_
-    again = FitEvaluation(model, X[rows], y[rows])
-    if view is Evaluation:
-        again = Evaluation(model.estimator_, X[rows], y[rows], again.answer_type)
-    given = {"win_rate": {"baseline": BASELINE}, "doubt": {"function": doubt}}
-    skipped = {"roc_auc", "balanced_accuracy", *["mean_loss"] * (view is Evaluation)}
+    found = unwrap(model)
+    again = Evaluation(
+        model, X, y, model.certifying_set_, found.fit.predictor.task, found=found
+    )
+    if is_plain:
+        again = replace(again, model=model.estimator_, found=None)
+    given = {"win_rate": BASELINE, "doubt": doubt}
+    skipped = {"roc_auc", "balanced_accuracy", *["mean_loss"] * is_plain}
     for claim in (c for c in report.claims if c.metric not in skipped):
-        metric = metric_of(claim, **given.get(claim.metric, {}))
+        metric = metric_of(claim, given.get(claim.metric))
         bad, good, worst = metric.parts(again)
         assert (bad <= worst).all()
         share = bad.sum() / (bad + good).sum()

@@ -13,7 +13,7 @@ from p2l_sklearn import (
     holdout_bound,
     risk_bound,
 )
-from tests.reports.support import BY, COSTS, X, codes, fitted, through_json, y
+from tests.reports.support import BASELINE, BY, COSTS, X, codes, fitted, through_json, y
 from tests.support import line
 
 pytestmark = pytest.mark.filterwarnings("ignore::p2l_sklearn.CertificateWarning")
@@ -148,8 +148,8 @@ def test_quantising_on_a_batchs_own_range_is_refused():
         ({"predict": lambda X: codes[: len(X)] * 0}, "written as in y"),
         ({"predict": lambda X: np.zeros((len(X), 3))}, "one prediction for each row"),
         ({"predict": lambda X: X["age"]}, "predict raised this"),
-        ({"predict": len, "metrics": "roc_auc"}, "only decisions are known"),
-        ({"predict": len, "metrics": len, "max_loss": 1}, "only decisions are known"),
+        ({"predict": BASELINE.predict, "metrics": "roc_auc"}, "only decisions are"),
+        ({"predict": BASELINE.predict, "metrics": len}, "only decisions are known"),
     ],
 )
 def test_bad_functions(options, message):

@@ -1,1 +1,0 @@
-"""Checking certified bounds on new rows, as they arrive."""

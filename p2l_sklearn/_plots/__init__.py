@@ -1,1 +1,0 @@
-"""Plots, as scikit-learn Display classes. matplotlib is imported only to draw."""
