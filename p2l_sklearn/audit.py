@@ -228,9 +228,9 @@ class _WithStoredLosses:
         self._rounds = self._rounds[1:]
         return self._trainee.refit(picks)
 
-    def fast_losses(self, rows: Positions) -> RowLosses | None:
+    def fast_losses(self, rows: Positions, count: int) -> RowLosses | None:
         """Score rows by the faster way, if there is one."""
-        found = self._trainee.fast_losses(rows)
+        found = self._trainee.fast_losses(rows, count)
         return found and self._corrected(rows, found)
 
     def losses(self, rows: Positions, all_losses: bool = True) -> RowLosses:

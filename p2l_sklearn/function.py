@@ -289,7 +289,7 @@ class _FunctionTrainee:
         self.fit_errors.append(attempt.error.with_traceback(None))
         return "raised"
 
-    def fast_losses(self, rows: Positions) -> None:
+    def fast_losses(self, rows: Positions, count: int) -> None:
         """There is no faster way."""
 
     def losses(self, rows: Positions, all_losses: bool = True) -> RowLosses:

@@ -51,11 +51,12 @@ from p2l_sklearn._refit.refitter import (
     make_template,
     suited_learner,
 )
-from p2l_sklearn._rows import check_aligned, plain_label
+from p2l_sklearn._rows import check_aligned, has_columns, plain_label
 from p2l_sklearn.bounds import share_of
 from p2l_sklearn.certificate import Round
 
 _SAMPLE_SIZE = 32
+_WIDE = 100  # Columns.
 
 
 class Abandoned(Exception):
@@ -193,6 +194,9 @@ def _templates(
     refit = make_template(base, derive(seed, 1), changes) if changes else first
     reweights = choose_reweighting(first, settings.reweight, task)
     is_plain = loss.reads_outputs_alone and not (table.params or changes or reweights)
+    # With a budget's few refits, a cache pays only where each value costs much.
+    is_narrow = has_columns(table.X) and table.X.shape[1] < _WIDE
+    is_plain &= settings.pick_budget is None or not is_narrow
     suited = suited_learner(
         first, is_plain, len(task.classes(table.y[split.pretraining]))
     )

@@ -105,35 +105,31 @@ class EstimatorTrainee:
             # Each in batches of its own, so that no unpicked row can touch a weight.
             # Only the last pick matters, but some models can't score a lone row.
             scorers = self._pretraining, RowScorer(table, picks[-2:])
-            weights = self._weights.update(picks, *map(self._all_losses, scorers))
+            scored = [self._score(s, s.rows, self._fast_learner) for s in scorers]
+            weights = self._weights.update(picks, *scored)
         self._training_rows = self._split.training(picks)
         data = replace(table.training_list(self._training_rows), weights=weights)
         with self.seeded():
             return self.refitter.refit(self._problem.templates.refit, data)
 
-    def fast_losses(self, rows: Positions) -> RowLosses | None:
-        """Score rows through the learner, if it resumes and so can cache."""
-        learner = self._fast_learner
-        if not (learner and self._problem.templates.resumes):
-            return None
-        with self.seeded():
-            return self.scorer.by_learner(learner, rows)
+    def fast_losses(self, rows: Positions, count: int) -> RowLosses | None:
+        """Score rows through the learner's cache, and spare most of those that raise.
+
+        These rank first, in tie order. So once ``count`` of them have raised again,
+        the picks are the same whether the later ones still do or not.
+        """
+        scorer, n_raising = self.scorer, 0
+        for row in rows[np.isin(rows, list(scorer.raised))]:
+            if n_raising < count:
+                n_raising += self.losses(np.array([row])).losses[0] == np.inf
+        if self._problem.templates.resumes and self._fast_learner:
+            return self._score(scorer, rows, self._fast_learner, retries=False)
+        return self._score(scorer, rows, retries=False) if n_raising == count else None
 
     def losses(self, rows: Positions, all_losses: bool = True) -> RowLosses:
         """Score rows by the model that would be returned now."""
-        table, all_losses = (
-            self._problem.table,
-            all_losses or not self._can_skip_passing_rows,
-        )
-        with self.seeded():
-            found = self.predictor.losses(
-                table.X,
-                table.y,
-                rows,
-                all_losses,
-                self.scorer.batches(rows),
-                self.scorer.note,
-            )
+        all_losses |= not self._can_skip_passing_rows
+        found = self._score(self.scorer, rows, all_losses=all_losses)
         if self.refitter.is_constant:  # It raises if fitted on no rows: no surprise.
             self.scorer.first_error = None
         return found
@@ -151,7 +147,8 @@ class EstimatorTrainee:
     def count_failing(self, rows: Positions) -> int:
         """Count the failing rows among any rows, by the fastest way."""
         if self._fast_learner and self._problem.templates.resumes:
-            return self._all_losses(RowScorer(self._problem.table, rows)).n_failing
+            scorer = RowScorer(self._problem.table, rows)
+            return self._score(scorer, rows, self._fast_learner).n_failing
         return self.losses(rows, all_losses=False).n_failing
 
     def absolute_errors(self, rows: Positions) -> Floats:
@@ -228,15 +225,21 @@ class EstimatorTrainee:
         may = problem.loss.reads_outputs_alone and not problem.table.pairwise
         return self.refitter.learner if may else None
 
-    def _all_losses(self, scorer: "RowScorer") -> RowLosses:
-        """Score all of a scorer's rows, by the fastest way."""
-        table, rows = self._problem.table, scorer.rows
+    def _score(
+        self,
+        scorer: "RowScorer",
+        rows: Positions,
+        learner: Learner | None = None,
+        retries: bool = True,
+        all_losses: bool = True,
+    ) -> RowLosses:
+        table = self._problem.table
         with self.seeded():
-            if learner := self._fast_learner:
-                return scorer.by_learner(learner, rows)
-            batches = scorer.batches(rows)
+            if learner:
+                return scorer.by_learner(learner, rows, retries)
+            batches = scorer.batches(rows, retries)
             return self.predictor.losses(
-                table.X, table.y, rows, True, batches, scorer.note
+                table.X, table.y, rows, all_losses, batches, scorer.note
             )
 
 
@@ -248,21 +251,23 @@ class RowScorer:
         self._table, self.rows, self._keeps_copy = table, rows, keeps_copy
         self._prepared_by: Learner | None = None
         self._prepared: list[tuple[Positions, Any]] = []  # Batches, with their X.
-        self._raised: set[int] = set()  # The rows that raised last time.
+        self.raised: set[int] = set()  # The rows that raised last time.
         self.first_error: Exception | None = None
 
-    def batches(self, rows: Positions) -> list[Positions]:
-        """Try alone the rows that raised last time, which saves searching for them."""
+    def batches(self, rows: Positions, retries: bool) -> list[Positions]:
+        """Set apart the rows that raised last time: to be tried alone, or to fail."""
         rows = np.sort(rows)
-        raised, self._raised = np.isin(rows, list(self._raised)), set()
-        return [*chunks(self._table.X, rows[~raised]), *rows[raised, None]]
+        raised = np.isin(rows, list(self.raised))
+        alone = rows[raised & retries]
+        self.raised.difference_update(alone.tolist())
+        return [*chunks(self._table.X, rows[~raised]), *alone[:, None]]
 
     def note(self, row: int, error: Exception) -> None:
         """Remember that a row raised."""
-        self._raised.add(row)
+        self.raised.add(row)
         self.first_error = self.first_error or error.with_traceback(None)
 
-    def by_learner(self, learner: Learner, rows: Positions) -> RowLosses:
+    def by_learner(self, learner: Learner, rows: Positions, retries: bool) -> RowLosses:
         """Score rows by the learner's faster way, from a copy that is prepared once."""
         table = self._table
 
@@ -280,7 +285,7 @@ class RowScorer:
         if learner is not self._prepared_by:
             self._prepared_by, self._prepared = learner, []  # Free the old copy first.
             self._prepared += skip_failing_rows(
-                prepare, self.batches(self.rows), self.note
+                prepare, self.batches(self.rows, retries), self.note
             )
         found: list[tuple[Positions, RowLosses]] = []
         for batch, kept in self._prepared:  # noqa: B007

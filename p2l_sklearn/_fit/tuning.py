@@ -156,7 +156,8 @@ def _open_ended(settings: Any, forecasts: Forecasts) -> Schedule:
     """Return a few large rounds for noisy data, and else rounds that start small."""
     n, m = forecasts.split.n, len(forecasts.split.pretraining_units)
     schedule = partial(Schedule, max_rounds=settings.max_rounds)
-    is_large, is_cold = n >= 2 * _NOISY_COUNT, not forecasts.learner.can_resume
+    learner = forecasts.learner
+    is_large, is_cold = n >= 2 * _NOISY_COUNT, not learner.can_resume
     share = forecasts.own_failures() if is_large else 0.0
     if any(share >= least and share * n >= count for least, count in _NOISY):
         rounds = _NOISY_ROUNDS_COLD if is_cold else _NOISY_ROUNDS
@@ -168,8 +169,10 @@ def _open_ended(settings: Any, forecasts: Forecasts) -> Schedule:
             _ALWAYS_ALLOWED, round((_MOST_PICKED_COLD if is_cold else _MOST_PICKED) * n)
         )
         # One trial fit shows whether many small rounds would only reach that limit.
-        is_worth_a_trial = is_large and forecasts.learner.is_slow
-        if is_worth_a_trial and forecasts.risk() * n >= max(_NOISY_COUNT, most):
+        has_trial = is_large and (learner.is_slow or n < learner.has_trial_below)
+        if has_trial and forecasts.risk() * n >= max(
+            most, min(_NOISY_COUNT, 1.5 * most)
+        ):
             return schedule(least=math.ceil(most / _NOISY_ROUNDS_COLD), most_picks=most)
     return schedule(
         least=max(1, m // 500),  # Fewer barely move a model fitted on so many rows.
@@ -180,16 +183,14 @@ def _open_ended(settings: Any, forecasts: Forecasts) -> Schedule:
 
 
 def _automatic_budget(forecasts: Forecasts) -> int:
-    # New rows will fare no better than the model's own, which can save the trial fit.
-    if (
-        not forecasts.learner.gains_from_budget
-        or forecasts.own_failures() >= _HOPELESS_RISK
-    ):
+    learner, n = forecasts.learner, forecasts.split.n
+    # New rows fare no better than the model's own, and a flexible model's far worse.
+    # That can save the trial fit.
+    hopeless = _HOPELESS_RISK / 3 if learner.is_slow else _HOPELESS_RISK
+    if not learner.gains_from_budget or forecasts.own_failures() >= hopeless:
         return 0
     risk = forecasts.risk()
-    return (
-        round(_BUDGET_SHARE * risk * forecasts.split.n) if risk < _HOPELESS_RISK else 0
-    )
+    return round(_BUDGET_SHARE * risk * n) if risk < _HOPELESS_RISK else 0
 
 
 def _picks_allowed(schedule: Schedule, wanted: int) -> int:

@@ -136,8 +136,8 @@ class Trainee(Protocol):
     def refit(self, picks: Positions) -> str:
         """Refit on the pretraining rows and all these picks, and say how it went."""
 
-    def fast_losses(self, rows: Positions) -> RowLosses | None:
-        """Score rows by a faster way than the model's own. None if there is none."""
+    def fast_losses(self, rows: Positions, count: int) -> RowLosses | None:
+        """Score rows by a faster way, to find the worst few. None if there is none."""
 
     def losses(self, rows: Positions, all_losses: bool = True) -> RowLosses:
         """Score rows by the model that would be returned now.
@@ -194,7 +194,7 @@ def run(
             break
         n_unscorable = history[-1].losses.count(np.inf) if history else 0
         count = min(schedule.size(len(picks), n_unscorable), most - len(picks))
-        fast = trainee.fast_losses(rows)
+        fast = trainee.fast_losses(rows, count)
         scored = goal.rank(fast or trainee.losses(rows, has_target))
         # A budget's bound holds only if the model is final after exactly B picks.
         if scored.n_failing < count and goal.bound != "budget":

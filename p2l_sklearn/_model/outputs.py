@@ -1,15 +1,25 @@
 """Reading a fitted model's predictions and scores, whichever shapes it gives them."""
 
+from copy import copy
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn.svm import SVC
 
 from p2l_sklearn._loop.split import Positions
-from p2l_sklearn._model.composite import copy_if_pipeline, layers
+from p2l_sklearn._model.composite import (
+    copy_if_pipeline,
+    final_estimator,
+    layers,
+    steps_ahead,
+    transform,
+)
 from p2l_sklearn.bounds import Floats
+
+MANY = 15  # With more classes, SVC's loop over their pairs costs more than its kernel.
 
 
 class Outputs(NamedTuple):
@@ -35,7 +45,14 @@ def add_scores(
     classes = np.asarray(classes)
     if method is None or len(classes) == 1:
         return Outputs(predictions, classes)
-    scores = np.asarray(getattr(model, method)(copy_if_pipeline(model, X)), dtype=float)
+    X, last = copy_if_pipeline(model, X), final_estimator(model)
+    is_voted = type(last) is SVC and not is_one_vs_one(last) and len(classes) > MANY
+    if is_voted and method == "decision_function":
+        steps = [step for layer in layers(model) for step in steps_ahead(layer)]
+        last = copy(last).set_params(decision_function_shape="ovo")
+        pairs = last.decision_function(transform(steps, X))
+        return Outputs(predictions, classes, voted_scores(pairs, len(classes)))
+    scores = np.asarray(getattr(model, method)(X), dtype=float)
     if scores.ndim == 2 and scores.shape[1] == 1:
         scores = scores[:, 0]
     if method == "decision_function" and scores.ndim == 2 and is_one_vs_one(model):
@@ -57,6 +74,15 @@ def columns_of(labels: NDArray[Any], classes: NDArray[Any]) -> Positions:
     for column, label in enumerate(classes):
         columns[labels == label] = column
     return columns
+
+
+def voted_scores(pairs: Floats, n_classes: int) -> Floats:
+    """Turn one-against-one scores into SVC's own: votes, with ties split by sums."""
+    first, second = np.triu_indices(n_classes, 1)
+    each = sparse.eye_array(n_classes, format="csr")
+    signs = each[first] - each[second]
+    votes, sums = (pairs >= 0) @ signs + np.arange(n_classes), pairs @ signs
+    return np.asarray(votes + sums / (3 * (np.abs(sums) + 1)))
 
 
 def worst_pairwise_scores(pairs: Floats, n_classes: int) -> Floats:

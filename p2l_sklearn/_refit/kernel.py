@@ -16,13 +16,18 @@ from sklearn.svm import SVC, SVR
 from sklearn.utils import check_array, gen_batches
 
 from p2l_sklearn._loop.split import Positions
-from p2l_sklearn._model.outputs import Outputs, is_one_vs_one, worst_pairwise_scores
+from p2l_sklearn._model.outputs import (
+    Outputs,
+    is_one_vs_one,
+    voted_scores,
+    worst_pairwise_scores,
+)
 from p2l_sklearn._refit.learner import Learner
 from p2l_sklearn._rows import ConvertedRows, TrainingList, take
 from p2l_sklearn.bounds import Floats
 
 Kernel = Callable[[Any, Any], Floats]
-GRAM_ROWS = 7_000  # With its spare room, about 500 MB.
+GRAM_ROWS = 7_000  # With its spare room, about 250 MB.
 COLUMN_CELLS = 2**25  # 270 MB.
 _CHUNK_CELLS = 2**22
 _NEAR_MARGIN = 0.1  # Rows this close to the margin, as a share of it, are kept.
@@ -34,7 +39,7 @@ class KernelLearner(Learner):
 
     kind = "kernel"
     can_resume = always_predicts = is_set_by_first_list = needs_plain_fit = True
-    is_slow = False
+    is_slow, has_trial_below = False, 1000
     most_classes = 15  # With a column for each pair, more are slower than a cold fit.
 
     @staticmethod
@@ -133,14 +138,11 @@ class KernelLearner(Learner):
             return Outputs(values[:, 0])
         if len(classes) == 2:
             return Outputs(classes[(values[:, 0] >= 0) * 1], classes, values[:, 0])
-        first, second = np.eye(len(classes))[np.array(np.triu_indices(len(classes), 1))]
-        votes = (values > 0) @ first + (values <= 0) @ second
+        scores = voted_scores(values, len(classes))
+        predictions = classes[scores.round().argmax(axis=1)]  # By the votes alone.
         if is_one_vs_one(self._machine):
             scores = worst_pairwise_scores(values, len(classes))
-        else:  # As SVC.decision_function does: votes, with ties split by the sums.
-            sums = values @ (first - second)
-            scores = votes + sums / (3 * (np.abs(sums) + 1))
-        return Outputs(classes[votes.argmax(axis=1)], classes, scores)
+        return Outputs(predictions, classes, scores)
 
 
 def _fixed_gamma(gamma: Any, X: Any) -> Any:
@@ -193,9 +195,8 @@ class Gram:
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._matrix: Floats | None = np.empty((0, 0))
+        self._matrix: Any = np.empty((0, 0))  # In single precision, as libsvm's own.
         self._size = 0
-        self._scratch = np.empty(0)
 
     def extend(self, X: Any) -> None:
         """Follow the training list, which has grown to X."""
@@ -204,7 +205,7 @@ class Gram:
             self._matrix = None
         else:
             if size > len(self._matrix):
-                grown = np.zeros((size + size // 8 + 32,) * 2)
+                grown = np.zeros((size + size // 16 + 32,) * 2, dtype=np.float32)
                 grown[:old, :old] = self._matrix[:old, :old]
                 self._matrix = grown
             step = max(1, min(_CHUNK_CELLS // size, 1024))
@@ -216,24 +217,25 @@ class Gram:
         self._X, self._size = X, size
 
     def among(self, members: Positions) -> Floats | None:
-        """Return the kernel among these rows. The next call overwrites it."""
+        """Return the kernel among these rows, if it is kept."""
         if self._matrix is None:
             return None
         count = len(members)
-        if count**2 > len(self._scratch):  # Fresh memory costs more than the copying.
-            self._scratch = np.empty(count**2 + count**2 // 4)
-        among = self._scratch[: count**2].reshape(count, count)
+        among = np.empty((count, count))
         step = max(1, 2**15 // len(self._matrix))  # Rows that fit the CPU's cache.
         for i in range(0, count, step):
             rows = self._matrix.take(members[i : i + step], axis=0)
-            rows.take(members, axis=1, out=among[i : i + step], mode="clip")
+            among[i : i + step] = rows.take(members, axis=1, mode="clip")
         return among
 
     def times(self, weights: Floats) -> Floats:
         """Multiply the kernel by weights for the rows of the list."""
         if self._matrix is not None:
             # A sparse product reads only the support vectors' rows.
-            product = sparse.csr_array(weights.T) @ self._matrix[: self._size]
+            product = (
+                sparse.csr_array(weights.T, dtype=np.float32)
+                @ self._matrix[: self._size]
+            )
             return np.asarray(product)[:, : self._size].T
         return _product(self._kernel, self._X, self._X, weights, _used(weights))
 

@@ -44,6 +44,7 @@ class Learner:
     kind = "cold"  # A label only: what history_ calls a round that resumed.
     can_resume = False
     is_slow = True  # Whether a refit costs much of a whole fit.
+    has_trial_below = 0  # Of n. If not slow, where a trial fit may still save rounds.
     gains_from_budget = True  # If not, pick_budget="auto" is 0.
     resumes_from_weights = False  # What warm_start=True asks for.
     needs_plain_fit = False  # No fit parameters, and a built-in loss.
