@@ -304,7 +304,7 @@ class Tally:
         self.picks = self.at_worst = rows.influential_picks(metric.reads)
         if metric.row_parts:
             bad, good, worst = metric.parts(rows)
-            self.at_worst = self.picks & (good + worst > 0)
+            self.at_worst = self.picks & ((good > 0) | (worst > 0))
             self.bad, self.good = np.where(self.picks, worst, bad), good * ~self.picks
 
     def claim(self, plan: Plan, places: Positions, delta: float) -> CertifiedClaim:

@@ -32,7 +32,7 @@ thead th { border-bottom-color: #556 }
 tr, li { break-inside: avoid }
 pre { background: #f4f5f7; padding: .7em; font-size: .8em; white-space: pre-wrap }
 @media screen { table { display: block; overflow-x: auto } }
-@media (max-width: 30em) { table { font-size: .85em } th, td { padding-right: .7em } }
+@media (max-width: 30em) { table { font-size: .7em } th, td { padding-right: .5em } }
 @media print { body { font-size: 10pt; margin: 0; max-width: none } }
 @page { margin: 18mm }
 """

@@ -136,8 +136,9 @@ def read_subgroups(by: Any, X: Any, rows: Positions) -> dict[Any, Positions]:
     for more, own in others:
         pairs, codes = np.unique(codes * len(more) + own, return_inverse=True)
         names = [(*names[pair // len(more)], more[pair % len(more)]) for pair in pairs]
-    ends = np.cumsum(np.bincount(codes[rows], minlength=len(names)))
-    places = np.split(np.argsort(codes[rows], kind="stable"), ends[:-1])
+    codes = codes.astype(np.min_scalar_type(len(names)))[rows]  # Small ones sort fast.
+    ends = np.cumsum(np.bincount(codes, minlength=len(names)))
+    places = np.split(np.argsort(codes, kind="stable"), ends[:-1])
     return dict(zip(names, places, strict=True))
 
 

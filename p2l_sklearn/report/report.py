@@ -463,7 +463,7 @@ def _rows(report: Report) -> list[Block | str]:
     picks = ", with each pick that influenced the model counted at its worst"
     picks *= estimate_heading(report) == "at worst"
     method = f"Each metric is computed on the certifying rows as on a test set{picks}."
-    text = f"The model was trained on {trained}. {method} Only bounds are certified."
+    text = f"The fit trained on {trained}. {method} Only the bounds are certified."
     return [text, _table("", "", facts.items())]
 
 

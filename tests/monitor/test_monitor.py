@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
 import numpy as np
@@ -24,13 +26,14 @@ from p2l_sklearn import (
     P2LRegressor,
     P2LSearch,
     certified_report,
+    certify,
     to_sklearn,
 )
 from tests import nets
 from tests.guarantee import cases
 from tests.monitor.test_wealth import alarm_row_by_loop
 from tests.reports.support import BASELINE, BY, EVERYTHING, SHARES, X, doubt, fitted, y
-from tests.support import blobs, line
+from tests.support import Centroids, blobs, line
 
 pytestmark = pytest.mark.filterwarnings("ignore::p2l_sklearn.CertificateWarning")
 
@@ -358,3 +361,71 @@ def test_the_display_shows_the_rate_the_bound_and_the_alarm():
     display = MonitorDisplay(Monitor(MODEL, report=REPORT, **EXTRAS)).plot()
     display.figure_.canvas.draw()
     assert len(display.axes_) == 12
+
+
+def test_selection_rates_are_watched_without_labels():
+    both = certified_report(
+        MODEL, X, y, metrics=["selection_rate", "risk"], labels=["c"]
+    )
+    with pytest.raises(ValueError, match=r"second monitor, of report\.select"):
+        Monitor(MODEL, report=both).update(X)
+    report, is_c = both.select("selection_rate"), MODEL.predict(X) == "c"
+    shifted = np.vstack([X, X[is_c]])
+    marks = np.append(is_c, is_c[is_c])
+    ceiling = report.bound("selection_rate", side="upper")
+    row = alarm_row_by_loop(1.0 * marks, 1.0 * ~marks, ceiling, 0.01 / 2)
+    for watched in (MODEL, to_sklearn(MODEL), MODEL.predict):
+        monitor = restarted(Monitor(watched, report=report).update(X), watched)
+        assert not monitor.alarm_
+        assert monitor.update(shifted[600:]).alarm_row_ == row > 600
+    assert "rows have changed, not that the model is" in " ".join(str(monitor).split())
+    assert "rows have changed" not in str(
+        Monitor(MODEL, report=both).update(X, DRIFTED)
+    )
+
+
+def test_a_labels_selection_rate_is_watched_without_labels():
+    Y = np.column_stack([y == "c", X[:, 0] > 0])
+    model = P2LClassifier(KNeighborsClassifier(), pick_budget=0).fit(X, Y)
+    report = certified_report(model, X, Y, metrics="selection_rate", labels=[1])
+    rates = [w.running[-1] for w in Monitor(model, report=report).update(X).watches_]
+    assert rates == pytest.approx([model.predict(X)[:, 1].mean()] * 2)
+
+
+def test_no_batch_is_lost_between_threads():
+    def slow(X):
+        time.sleep(0.002)
+        return MODEL.predict(X)
+
+    def wait(estimator, X, y):  # It runs after the state has been read.
+        return np.zeros(len(slow(X)))
+
+    report = certified_report(MODEL, X, y, metrics=["risk", wait], max_loss=1)
+    monitor = Monitor(MODEL, report=report, functions=[wait])
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(monitor.update, np.split(X, 12), np.split(y, 12)))
+    wrong = np.sum(MODEL.predict(X) != y)
+    assert monitor.n_rows_ == 600
+    assert monitor.watches_[0].totals[-1].tolist() == [wrong, 600 - wrong]
+
+
+@pytest.mark.parametrize("own", [str, int])
+def test_labels_as_bytes_are_refused_for_a_model_that_has_none(own):
+    codes = MODEL.classes_.searchsorted(y)
+    model = P2LClassifier(LogisticRegression(), pick_budget=0).fit(X, codes.astype(own))
+    report = certified_report(model, X, codes.astype(own))
+    for watched in (model, to_sklearn(model), lambda X: model.predict(X)):
+        for labels in (codes.astype("S"), codes.astype("S").astype(object)):
+            with pytest.raises(ValueError, match="Write them in the same way"):
+                Monitor(watched, report=report).update(X, labels)
+
+
+def test_a_model_of_bytes_is_watched_as_one_of_text():
+    labels = y.astype("S")
+    model = certify(Centroids().fit(X + 0.1, labels), X, labels)
+    report = certified_report(model, X, labels, metrics=["recall", "selection_rate"])
+    for watched in (model, lambda X: model.predict(X)):
+        monitor = Monitor(watched, report=report).update(X, labels)
+        seen = [watch.running[-1] for watch in monitor.watches_]
+        assert seen == pytest.approx([claim.estimate for claim in report.claims])
+        assert not monitor.alarm_

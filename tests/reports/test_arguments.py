@@ -172,14 +172,9 @@ def test_a_lookup_says_what_there_is_to_choose_from():
 
 
 def test_a_class_that_only_certifying_rows_have_is_not_left_out_of_an_auc():
-    order = np.argsort(y == "c", kind="stable")
-    model = P2LClassifier(LogisticRegression(), pretrain_size=100, shuffle=False)
-    report = partial(
-        certified_report,
-        model.set_params(pick_budget=0).fit(X[order], y[order]),
-        X[order],
-        y[order],
-    )
+    seen = np.isin(np.arange(600), np.flatnonzero(y != "c")[:100])
+    model = P2LClassifier(LogisticRegression(), pretrain_size=0, pick_budget=0)
+    report = partial(certified_report, model.fit(X, y, seen=seen), X, y)
     with pytest.raises(ValueError, match="Name them all in labels"):
         report(metrics="roc_auc")
     claim = report(metrics="roc_auc", labels=set(y)).claim("roc_auc", "<b>")

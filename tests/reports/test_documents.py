@@ -3,6 +3,7 @@
 from html.parser import HTMLParser
 
 import numpy as np
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 from matplotlib import pyplot
@@ -174,3 +175,26 @@ def test_the_plot_takes_given_axes_and_infinite_bounds():
     display = ReportDisplay.from_estimator(model, X, y, **options)
     assert display.ax_.patches[1].get_width() == display.ax_.get_xlim()[1]
     assert "is at most ∞. There are too few rows" in display.report.to_markdown()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<img src=x onerror=alert(1)> &lt; [a](b) `c` **d**",
+        *("- item", "+ item", "1. item", "2) item", "---", "===", "# head", "> quote"),
+        *("    code", "a | b", "www.example.org", "~~~"),
+    ],
+)
+def test_titles_notes_and_features_stay_text(text):
+    frame = pd.DataFrame(X).add_prefix(text)
+    model = P2LClassifier(LogisticRegression(), pick_budget=0).fit(frame, y)
+    report = certified_report(model, frame, y, metrics="risk")
+    options = {"title": text, "notes": {text: f"{text}\n\n{text}"}}
+    html, markdown = report.to_html(**options), report.to_markdown(**options)
+    page = Page(html)
+    other = Page(MarkdownIt().enable(["table", "strikethrough"]).render(markdown))
+    assert page.texts == other.texts
+    assert page.texts.count(text.strip()) == 4
+    assert f"Features: {text}0, {text}1" in " ".join(page.texts)
+    assert page.tags | other.tags <= TAGS
+    assert "<img" not in html
