@@ -1,7 +1,10 @@
-"""How soon the monitor alarms beside MAPIE's, and what an update costs.
+"""How soon the monitor alarms beside its peers, and what an update costs.
 
-A model errs at half its bound for a while, and then more often. Both monitors get the
-same rows, the same bound and the same chance of a false alarm.
+delay: a model errs at half its bound for a while, and then more often. MAPIE's monitor
+gets the same rows, the same bound and the same chance of a false alarm.
+
+shift: no labels arrive, and X moves so that fewer rows are approved. A
+Kolmogorov-Smirnov test compares each batch's scores with the certifying rows'.
 """
 
 import argparse
@@ -11,13 +14,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from mapie.exchangeability_testing import RiskMonitoring
+from scipy.stats import ks_2samp, norm
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.datasets import draw
 from benchmarks.report import print_machine, print_table, run_all, timed
-from p2l_sklearn import Monitor, P2LClassifier, certified_report
+from p2l_sklearn import Monitor, P2LClassifier, certified_report, certify
 
 ALPHA, HORIZON = 0.01, 6000
+BATCH, N_STEADY, N_BEFORE, N_AFTER = 500, 100_000, 2000, 20_000
 
 
 def model_with_bound_near_5_percent() -> P2LClassifier:
@@ -57,6 +62,52 @@ def print_delays(n_seeds: int) -> None:
     print_table(medians.reset_index(), 1)
 
 
+def without_labels(seed: int) -> list[dict[str, Any]]:
+    """Return each method's false alarm, and its rows from each shift to the alarm."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(10_000, 10))
+    y = (X.sum(axis=1) + rng.logistic(size=len(X)) > 0).astype(int)
+    trained, test = LogisticRegression().fit(X[:5000], y[:5000]), (X[5000:], y[5000:])
+    options = {"metrics": "selection_rate", "labels": [1]}
+    report = certified_report(certify(trained, *test), *test, **options)
+    reference, length = (
+        trained.decision_function(test[0]),
+        np.linalg.norm(trained.coef_),
+    )
+
+    def first_alarms(X: Any, start: int) -> dict[str, float]:
+        """Count the rows from ``start`` on. The test's earlier alarms are forgiven."""
+        row = Monitor(trained, report=report, alpha=ALPHA).update(X).alarm_row_
+        batches = trained.decision_function(X[start:]).reshape(-1, BATCH)
+        p = np.array([ks_2samp(reference, b, method="asymp").pvalue for b in batches])
+        levels = {"KS at 0.01": ALPHA, "KS at 0.01/200": ALPHA * BATCH / N_STEADY}
+        return {"Monitor": np.inf if row is None else row + 1 - start} | {
+            name: BATCH * (np.argmax(p < level) + 1) if p.min() < level else np.inf
+            for name, level in levels.items()
+        }
+
+    steady = rng.normal(size=(N_STEADY, 10))
+    found = {"False alarm": {k: v < np.inf for k, v in first_alarms(steady, 0).items()}}
+    margin = trained.intercept_[0] / length  # A row is approved with chance Φ(margin).
+    for points in (5, 10):
+        X = rng.normal(size=(N_BEFORE + N_AFTER, 10))
+        distance = norm.ppf(norm.cdf(margin) - points / 100) - margin
+        X[N_BEFORE:] += distance * trained.coef_[0] / length
+        found[f"{points} points"] = first_alarms(X, N_BEFORE)
+    return [
+        {"Method": method} | {column: found[column][method] for column in found}
+        for method in found["False alarm"]
+    ]
+
+
+def print_shifts(n_seeds: int) -> None:
+    """Print the share of steady runs with an alarm, and the median delays."""
+    trials = run_all(without_labels, product(range(n_seeds)))
+    lines = pd.DataFrame([line for trial in trials for line in trial])
+    how = {"False alarm": "mean", "5 points": "median", "10 points": "median"}
+    print_table(lines.groupby("Method", sort=False).agg(how).reset_index(), 2)
+
+
 def print_times() -> None:
     """Print the seconds that an update of a million rows takes."""
     print_machine()
@@ -71,13 +122,15 @@ def print_times() -> None:
 
 
 def main() -> None:
-    """Run one of the two parts."""
+    """Run one of the parts."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["delay", "time"])
+    parser.add_argument("part", choices=["delay", "shift", "time"])
     parser.add_argument("--seeds", type=int, default=40)
     args = parser.parse_args()
     if args.part == "delay":
         print_delays(args.seeds)
+    elif args.part == "shift":
+        print_shifts(args.seeds)
     else:
         print_times()
 

@@ -1,4 +1,4 @@
-"""A report's bounds beside a hold-out's and release 0.2.0's, and what it costs in time.
+"""A report's bounds beside a hold-out's, and what it costs in time.
 
 Every bound is a report of one claim about the rarest class, with confidence 0.95. The
 hold-out trains on the same 70% of the rows as the fit with no picks. It has the
@@ -7,22 +7,15 @@ exact binomial bound for rates, and the kl bound for means and an AUC's disjoint
 
 import argparse
 import math
-import os
-import pickle
-import subprocess
-import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import brentq
-from scipy.special import logsumexp
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
@@ -35,7 +28,6 @@ from benchmarks.paper.pac_bayes_bound import kl_inverse
 from benchmarks.report import print_machine, print_table, run_all
 from p2l_sklearn import P2LClassifier, certified_report, holdout_bound
 
-ROOT = Path(__file__).parents[1]
 DELTA, MISS, LOW = 0.05, 10, 0.2
 TABLES = ["hypothyroid", "satimage", "german", "waves-20000"]
 LEARNERS = ["Logistic", "LightGBM"]
@@ -43,10 +35,6 @@ SETTINGS = {
     "No picks": {"pick_budget": 0, "pretrain_size": 0.7},
     "Budget": {"pick_budget": "auto", "pretrain_size": 0.6},
     "Defaults": {},
-}
-TARGETS = {
-    "Sets": {"target_risk": 0.05},
-    "Class target": {"target_risk": 0.2, "target_class": 1},
 }
 RARE = {"labels": [1]}
 
@@ -122,83 +110,6 @@ def _hold_out(model: Any, baseline: Any, X: Any, y: Any) -> dict[str, float]:
     }
 
 
-def earlier_reports(model: Any, X: Any, y: Any) -> Iterator[Any]:
-    """Yield the reports that both releases can make: the default, and single claims."""
-    certificate = model.certificate_
-    asked: list[dict[str, Any]] = [
-        {},
-        {"metrics": "precision", **RARE},
-        {"metrics": "precision", "prevalence": {0: 0.99, 1: 0.01}, **RARE},
-    ]
-    if certificate.region == "set":
-        asked.append({"metrics": "selective_risk"})
-    if certificate.target_class is None:
-        asked += [
-            {"metrics": "mean_loss", "max_loss": 3},
-            {"max_loss": 3, "quantiles": [0.5]},
-        ]
-    return (certified_report(model, X, y, **options) for options in asked)
-
-
-def store_earlier(seeds: int) -> None:
-    """Pickle models and their reports to stdout. The earlier release runs this."""
-    stored = []
-    for table, params, seed in product(
-        TABLES[:3], (SETTINGS | TARGETS).values(), range(seeds)
-    ):
-        X, _, y, _ = rare_class(table, seed)
-        model = fit(make_base("Logistic", X, seed), X, y, seed, params)
-        stored.append((model, X, y, list(earlier_reports(model, X, y))))
-    pickle.dump(stored, sys.stdout.buffer)
-
-
-def beside_the_earlier_release(seeds: int) -> None:
-    """Report again on the models that release 0.2.0 fits."""
-    path = [str(ROOT / "tests" / "data" / "release_0.2.0.zip"), str(ROOT)]
-    code = f"from benchmarks.reports import store_earlier; store_earlier({seeds})"
-    stored = subprocess.check_output(
-        [sys.executable, "-P", "-c", code],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(path)},
-    )
-    gains, over_the_bet = [], []
-    for model, X, y, earlier in pickle.loads(stored):
-        reports = list(earlier_reports(model, X, y))
-        for new, old in zip(
-            *([c for r in each for c in r.claims] for each in (reports, earlier)),
-            strict=True,
-        ):
-            gain = (
-                new.bound - old.bound if new.side == "lower" else old.bound - new.bound
-            )
-            name = new.metric + " at a prevalence" * bool(new.prevalence)
-            gains.append({"Metric": name, "Gain": 0 if math.isnan(gain) else gain})
-        if model.certificate_.target_class is None:
-            over_the_bet.append(reports[1].bound("precision") - _plain_bet(model, X, y))
-    by_metric = pd.DataFrame(gains).groupby("Metric", sort=False)["Gain"]
-    print_table(by_metric.agg(["min", "median", "max"]).reset_index())
-    ends = f"{min(over_the_bet):.4f} to {max(over_the_bet):.4f}"
-    print(f"Precision less the bet computed row by row: {ends}\n")
-
-
-def _plain_bet(model: Any, X: Any, y: Any) -> float:
-    """Bound the precision straight from the formula in docs/theory.md."""
-    rows, ended_it = (
-        model.certifying_set_,
-        model.certificate_.stop_reason == "few_failures",
-    )
-    rounds = model.history_ if ended_it else model.history_[:-1]
-    is_pick = np.isin(rows, [row for entry in rounds for row in entry.picks])
-    says, is_rare = model.predict(take(X, rows)) == 1, y[rows] == 1
-    bad, good = ~is_rare & (says | is_pick), is_rare & says & ~is_pick
-    stakes = np.sin(np.pi * (np.arange(100) + 0.5) / 200) ** 2
-
-    def excess(precision: float) -> float:
-        gains = np.outer(stakes, (1 / precision - 1) * good - bad)
-        return logsumexp(np.log1p(gains).sum(axis=1)) + math.log(DELTA / 100)
-
-    return brentq(excess, 1e-9, 1) if excess(1e-9) > 0 else 0.0
-
-
 def _seconds(function: Callable[[], Any]) -> float:
     start = time.process_time()
     function()
@@ -242,7 +153,7 @@ def timings() -> None:
 def main() -> None:
     """Print the parts that are asked for."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["hold-out", "earlier", "time"]
+    parts = ["hold-out", "time"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
@@ -253,8 +164,6 @@ def main() -> None:
         table = pd.DataFrame([line for trial in trials for line in trial])
         means = table.groupby(["Metric", "Table"], sort=False).mean()
         print_table(means.loc[table["Metric"].unique()].reset_index())
-    if "earlier" in args.parts:
-        beside_the_earlier_release(args.seeds)
     if "time" in args.parts:
         print_machine()
         timings()
