@@ -8,8 +8,6 @@ from sklearn import linear_model
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from p2l_sklearn._model.composite import clone_any
-from p2l_sklearn._model.outputs import Outputs
-from p2l_sklearn._model.tasks import CLASSIFICATION
 from p2l_sklearn._refit.learner import Learner
 from p2l_sklearn._rows import TrainingList
 
@@ -68,15 +66,6 @@ class WarmLearner(Learner):
             model.best_loss_, model.best_validation_score_ = np.inf, -np.inf
         self.model, self._size = data.fit(model), len(data)
         return True
-
-    def outputs(self, prepared: Any) -> Outputs:
-        """Read a linear classifier's predictions off its scores, to save a pass."""
-        is_margin = self.task is CLASSIFICATION and self.loss.name == "margin"
-        if not (is_margin and isinstance(self.model, _LINEAR)):
-            return super().outputs(prepared)
-        scores = np.asarray(self.model.decision_function(prepared), dtype=float)
-        best = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)
-        return Outputs(self.model.classes_[best], self.model.classes_, scores)
 
     def _has_same_classes(self, data: TrainingList) -> bool:
         known = self.task.classes_of(self.model)

@@ -1,0 +1,220 @@
+"""What each speed trick saves, on a fit that suits it, with that one turned off.
+
+Run with ``python -m benchmarks.speed.tricks``. A trick that saves less than 15% of any
+realistic fit is not worth its lines.
+"""
+
+import argparse
+import math
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import load_digits, make_blobs, make_classification
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import SVC
+from threadpoolctl import threadpool_limits
+from xgboost import XGBClassifier
+
+from benchmarks.datasets import draw
+from benchmarks.report import print_machine, print_table
+from benchmarks.speed.tables import BUDGET
+from p2l_sklearn import P2LClassifier, P2LRegressor, P2LSearch
+from p2l_sklearn._fit import fitting, training, tuning
+from p2l_sklearn._loop import loop
+from p2l_sklearn._model import outputs
+from p2l_sklearn._refit import forest, kernel, learner, pipeline, refitter, warm
+
+
+def fit(base: Any, X: Any, y: Any, **params: Any) -> Callable[[], Any]:
+    """Return a function that makes one certified fit."""
+    wrapper = P2LRegressor if isinstance(base, Ridge) else P2LClassifier
+    return lambda: wrapper(base, random_state=0, **params).fit(X, y)
+
+
+def clean(n: int, width: int = 20) -> tuple[Any, Any]:
+    """Return a table on which few rows are hard."""
+    return make_classification(
+        n, width, n_clusters_per_class=1, flip_y=0.001, class_sep=2, random_state=0
+    )
+
+
+def fits() -> dict[str, Callable[[], Any]]:
+    """Return the fits that are timed."""
+    rng, (images, digits) = np.random.default_rng(0), load_digits(return_X_y=True)
+    noisy, _, labels, _ = draw("waves-20000", 0, n_unseen=1)
+    towns, topics = rng.zipf(1.5, (4000, 1)), rng.integers(2, size=4000)
+    texts = [
+        " ".join(f"w{w}" for w in rng.zipf(1.2, 60) * (1 + t * (rng.random(60) < 0.3)))
+        for t in topics
+    ]
+    tall = rng.normal(size=(400_000, 5))
+    wide = np.tile(images, 8) + rng.normal(0, 4, (len(images), 512)), digits > 4
+    blurred = images[:600] + rng.normal(0, 8, (600, 64))
+    grid = {"estimator__gamma": [1e-3, 1e-2, 0.1, 1]}
+    search = P2LSearch(P2LClassifier(SVC(C=10), random_state=0), grid)
+    return {
+        "SVC, 500 columns": fit(SVC(), *clean(4000, 500)),
+        "SVC, 100 classes": fit(
+            SVC(), *make_blobs(1500, 10, centers=100, cluster_std=3, random_state=0)
+        ),
+        "SVC, noisy digits": fit(SVC(), blurred, digits[:600]),
+        "SVC, a budget": fit(SVC(), noisy[:8000], labels[:8000], **BUDGET),
+        "MLP, digits": fit(MLPClassifier(), images / 16, digits),
+        "SVC, wide digits": fit(SVC(), *wide),
+        "Logistic, texts": fit(
+            make_pipeline(TfidfVectorizer(), LogisticRegression(C=10)), texts, topics
+        ),
+        "Ridge, 400,000 rows": fit(
+            Ridge(), tall, tall[:, 0] + rng.normal(size=len(tall))
+        ),
+        "New categories, warm": fit(
+            make_pipeline(OneHotEncoder(), LogisticRegression()), towns, towns[:, 0] % 2
+        ),
+        "Forest": fit(RandomForestClassifier(), images, digits),
+        "HistGB": fit(HistGradientBoostingClassifier(), noisy, labels),
+        "XGBoost, a budget": fit(XGBClassifier(n_jobs=1), noisy, labels, **BUDGET),
+        "Neighbours": fit(KNeighborsClassifier(), *clean(10_000, 10)),
+        "New categories, cold": fit(
+            make_pipeline(
+                OneHotEncoder(sparse_output=False), XGBClassifier(n_estimators=5)
+            ),
+            towns,
+            towns[:, 0] % 2,
+        ),
+        "A search": lambda: search.fit(images, digits),
+    }
+
+
+def without(kind: type) -> Any:
+    """Take a way of refitting out of the list."""
+    others = [each for each in refitter.LEARNERS if each is not kind]
+    return patch.object(refitter, "LEARNERS", others)
+
+
+def wrapped(owner: Any, name: str, change: Callable[..., Any]) -> Any:
+    """Replace a method by one that is handed the original first."""
+    original = getattr(owner, name)
+    return patch.object(owner, name, lambda *args: change(original, *args))
+
+
+def forgetting(method: Any, scorer: Any, *args: Any) -> Any:
+    """Score as if the rows had never been prepared."""
+    vars(scorer)["_prepared_by"] = None
+    return method(scorer, *args)
+
+
+Trainee = training.EstimatorTrainee
+# Each trick's fit, and what turns the trick off.
+TRICKS = {
+    "Refits on the support vectors": (
+        "SVC, 500 columns",
+        without(kernel.KernelLearner),
+    ),
+    "Kernel cache, training rows": (
+        "SVC, 500 columns",
+        patch.object(kernel, "GRAM_ROWS", 0),
+    ),
+    "Kernel cache, certifying rows": (
+        "SVC, wide digits",
+        patch.object(kernel, "COLUMN_CELLS", 0),
+    ),
+    "No kernel cache for a narrow budget": (
+        "SVC, a budget",
+        patch.object(fitting, "_WIDE", 0),
+    ),
+    "A trial fit of a small kernel machine": (
+        "SVC, noisy digits",
+        patch.object(kernel.KernelLearner, "has_trial_below", 0),
+    ),
+    "Votes as one product": (
+        "SVC, 100 classes",
+        patch.object(outputs, "MANY", math.inf),
+    ),
+    "Warm starts": ("MLP, digits", without(warm.WarmLearner)),
+    "Partial sort of the losses": (
+        "Ridge, 400,000 rows",
+        wrapped(
+            loop,
+            "_largest",
+            lambda f, losses, among, count: f(losses, among, len(among))[:count],
+        ),
+    ),
+    "Earlier steps stay fitted": (
+        "Logistic, texts",
+        patch.object(pipeline.PipelineLearner, "resume", lambda *_: False),
+    ),
+    "Rows are transformed once": (
+        "Logistic, texts",
+        wrapped(training.RowScorer, "by_learner", forgetting),
+    ),
+    "Most trees are kept": ("Forest", without(forest.ForestLearner)),
+    "Repeated rows as weights": ("HistGB", without(learner.RepeatingLearner)),
+    "No trial fit if own rows fail": (
+        "XGBoost, a budget",
+        patch.object(tuning.Forecasts, "own_failures", lambda _: 0),
+    ),
+    "Scores of wrong rows alone": (
+        "Neighbours",
+        patch.object(training, "has_finite_scores", lambda _: False),
+    ),
+    "Rows that raised are remembered": (
+        "New categories, cold",
+        patch.object(training.RowScorer, "note", lambda *_: None),
+    ),
+    "Few of them are retried": (
+        "New categories, warm",
+        wrapped(
+            Trainee,
+            "fast_losses",
+            lambda f, self, rows, count: (
+                f(self, rows, len(rows)) if self._problem.templates.resumes else None
+            ),
+        ),
+    ),
+    "Losing candidates are abandoned": (
+        "A search",
+        patch.object(P2LSearch, "abandon", property(lambda _: False), create=True),
+    ),
+}
+
+
+def seconds(function: Callable[[], Any], context: Any) -> float:
+    """Return the processor time of one call."""
+    with context:
+        start = time.process_time()
+        function()
+        return time.process_time() - start
+
+
+def main() -> None:
+    """Print the table."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--match", default="", help="a part of the tricks' names")
+    args, rows, functions = parser.parse_args(), [], fits()
+    print_machine()
+    for trick, (name, switch) in TRICKS.items():
+        if args.match in trick:
+            turns = [nullcontext(), switch] * args.repeats
+            times = [seconds(functions[name], turn) for turn in turns]
+            on, off = min(times[::2]), min(times[1::2])
+            rows.append({"Trick": trick, "Fit": name, "On, s": on, "Off, s": off})
+            rows[-1]["Saves"] = f"{1 - on / off:.0%}"
+    print_table(pd.DataFrame(rows), digits=2)
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        main()
