@@ -20,12 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 from p2l_sklearn._fit.arguments import FitArguments
 from p2l_sklearn._fit.enclosing import Surroundings
 from p2l_sklearn._fit.fitting import Abandoned, fit_estimator
-from p2l_sklearn._fit.record import (
-    ChargedSearch,
-    P2LEstimator,
-    fit_of,
-    forget_fit,
-)
+from p2l_sklearn._fit.record import ChargedSearch, P2LEstimator, fit_of, forget_fit
 from p2l_sklearn._fit.steps import hand_back, with_steps, within_surroundings
 from p2l_sklearn._isolation import (
     draw_seed,
