@@ -24,7 +24,7 @@ def lines(paths: list[Path]) -> int:
 
 
 def entered() -> tuple[int, int]:
-    """Return how many of our files a fit enters, and its greatest depth of our calls."""
+    """Return how many of our files a fit enters, and the depth of our calls."""
     files, depths = set(), [0]
 
     def is_ours(frame: FrameType) -> bool:
@@ -42,7 +42,6 @@ def entered() -> tuple[int, int]:
     sys.setprofile(trace)
     p2l_sklearn.P2LClassifier(SVC(), random_state=0).fit(X, y)
     sys.setprofile(None)
-    print(sorted(files))
     return len(files), max(depths)
 
 

@@ -19,6 +19,7 @@ from sklearn.utils.validation import validate_data
 from p2l_sklearn import certificate as records
 from p2l_sklearn._loop.split import Positions
 from p2l_sklearn._model import losses, outputs, tasks
+from p2l_sklearn._model.digest import digest_of_model
 from p2l_sklearn._rows import has_columns, indexable, n_rows, skip_failing_rows, take
 from p2l_sklearn._unwrap import unwrap
 from p2l_sklearn.bounds import Floats
@@ -107,7 +108,7 @@ class Monitor:
         self.baseline, self.functions = baseline, functions
         self._no_rows = rows = _read_model(model, report)
         self._subject = subject.facts_of_fit(rows.found) if rows.found else model
-        self._digest = subject.digest_of_model([self._subject, baseline])
+        self._digest = digest_of_model([self._subject, baseline])
         watches = _of_report(report, baseline, functions) if report else _of_fit(model)
         self._needs_y = {watch.metric.needs_y for watch in watches}
         obstacles = [(watch, watch.obstacle(rows.outputs)) for watch in watches]
@@ -220,7 +221,7 @@ class Monitor:
         """Return the model on a batch, or say what is wrong with that."""
         task, found = self._no_rows.task, self._no_rows.found and unwrap(self.model)
         fits = [self._subject, subject.facts_of_fit(found)] if found else []
-        if len(set(map(subject.digest_of_model, fits))) > 1:
+        if len(set(map(digest_of_model, fits))) > 1:
             raise ValueError(
                 "The model was fitted again, so it has another certificate. Make a new "
                 "Monitor for it."

@@ -366,6 +366,9 @@ class QuantilePair(RegressorMixin, BaseEstimator):
         ends = [each.predict(copy_if_pipeline(each, X)) for each in self.estimators_]
         return np.column_stack(ends)
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return True  # Each of the two says for itself if it is not.
+
     def set_params(self, **params: Any) -> Self:
         """Set a parameter on both, unless it is named as in ``lower__alpha``."""
         for name, value in params.items():

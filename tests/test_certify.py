@@ -142,6 +142,15 @@ def test_a_detector_keeps_its_own_threshold_unless_given_a_target(model):
     assert 0.02 < certify(model, X, target_risk=0.03).risk_bound_ <= 0.03
 
 
+def test_a_report_on_a_detector_leaves_out_the_known_outliers():
+    model, flags = IsolationForest(contamination=0.1).fit(OLD[0]), 1 - 2 * (X[:, 0] > 1)
+    certified = certify(model, X, flags)
+    report = certified_report(certified, X, flags, metrics="risk")
+    assert report.bound("risk") == pytest.approx(certified.risk_bound_)
+    model.set_params(n_estimators=77)
+    assert "n_estimators=77" not in certified_report(certified, X, flags).to_markdown()
+
+
 def test_a_density_has_no_threshold_to_keep():
     assert certify(GaussianMixture().fit(OLD[0]), X).certificate_.target_risk == 0.05
 

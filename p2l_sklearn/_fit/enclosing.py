@@ -14,7 +14,13 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 from sklearn.pipeline import Pipeline
 
 from p2l_sklearn._fit.record import P2LEstimator
-from p2l_sklearn._model.composite import clone_any, final_estimator, parts
+from p2l_sklearn._model.composite import (
+    clone_any,
+    final_estimator,
+    is_safe_ahead,
+    parts,
+    steps_ahead,
+)
 from p2l_sklearn._rows import library
 
 # The searches that list their candidates before they see a row, and how many.
@@ -53,7 +59,14 @@ def surroundings_of(estimator: Any, groups: Any) -> Surroundings:
     pipelines: list[Parent] = []
     searches, count, withdrawn = [], 1, None
     for parent in parents_of(estimator):
-        if isinstance(parent.model, Pipeline):
+        if parent.X is None and isinstance(parent.model, Pipeline):
+            if not all(map(is_safe_ahead, steps_ahead(parent.model))):
+                withdrawn = (
+                    "The steps of a Pipeline were fitted on all rows, and "
+                    f"{type(parent.model[-1]).__name__} stands between them and the "
+                    "P2L estimator. Put it inside the P2L estimator."
+                )
+        elif isinstance(parent.model, Pipeline):
             pipelines.insert(0, parent)
         elif why := why_not_countable(parent.model):
             withdrawn = why
@@ -66,8 +79,12 @@ def surroundings_of(estimator: Any, groups: Any) -> Surroundings:
 
 
 def parents_of(estimator: Any) -> Iterator[Parent]:
-    """Yield the parents from the innermost outward."""
-    child, frame = estimator, inspect.currentframe()
+    """Yield the parents from the innermost outward.
+
+    Last may come a Pipeline with no X, whose last step has copies of the estimator
+    fitted, as OneVsRestClassifier does. A search's fits on folds claim nothing.
+    """
+    child, frame, callers = estimator, inspect.currentframe(), []
     while frame and (frame := frame.f_back):
         if frame.f_code.co_name in ("fit", "fit_predict"):
             given = frame.f_locals
@@ -78,6 +95,15 @@ def parents_of(estimator: Any) -> Iterator[Parent]:
                     parent, given.get("X"), given.get("y"), given.get("params", {})
                 )
                 child = parent
+            elif (
+                hasattr(parent, "cv")
+                and hasattr(parent, "refit")
+                and parent is not child
+            ):
+                return
+            elif isinstance(parent, Pipeline) and id(parent.steps[-1][1]) in callers:
+                yield Parent(parent, None, None, {})
+            callers.append(id(parent) if parent is not child else 0)
 
 
 def why_not_countable(search: Any) -> str | None:

@@ -51,7 +51,7 @@ from p2l_sklearn._refit.refitter import (
     make_template,
     suited_learner,
 )
-from p2l_sklearn._rows import check_aligned, has_columns, plain_label
+from p2l_sklearn._rows import check_aligned, has_columns, library, plain_label
 from p2l_sklearn.bounds import share_of
 from p2l_sklearn.certificate import Round
 
@@ -238,5 +238,6 @@ def _record(
         sample_losses=trainee.losses(sample).losses,
         known_rows=np.concatenate([problem.hashes, inherited]),
         labels_fingerprint=labels_fingerprint(problem.table.y),
+        is_polars=library(problem.table.X) == "polars",
         bias_warning=bias_warning(problem, trainee),
     )

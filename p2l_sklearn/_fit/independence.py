@@ -64,13 +64,17 @@ def _share_unexplained(table: Table, distinct: Positions, repeats: Mask) -> floa
     rows = np.union1d(sample, repeated)
     cells = cells_of(take(table.X, rows), _MOST_COLUMNS)
     # Where equal rows of X differ in y, X is discrete, however rare its values look.
-    if len(rows) - len(np.unique(combine(cells))) > 0.1 * len(repeated):
+    if len(rows) - len(np.unique(combine(cells))) > 0.05 * len(repeated):
         return 0.0
     log_chances, is_sampled = np.zeros(len(rows)), np.isin(rows, sample)
-    for column in np.hstack([cells, cells_of(table.y[rows], _MOST_COLUMNS)]).T:
-        codes = np.unique(column, return_inverse=True)[1]
+    cells = np.hstack([cells, cells_of(table.y[rows], _MOST_COLUMNS)])
+    while cells.shape[1]:
+        _, firsts, codes = np.unique(cells[:, 0], True, True)
         others = np.bincount(codes, is_sampled)[codes] - is_sampled
         log_chances += np.log((others + 0.01) / len(sample))
+        cells = cells[:, 1:]
+        if 3 * len(firsts) < len(rows):  # What it determines, as sin(hour), is no news.
+            cells = cells[:, (cells != cells[firsts[codes]]).any(axis=0)]
     # The square root allows for columns that depend on each other, as one-hot ones do.
     expected = len(distinct) * np.exp(log_chances / 2)
     return float(np.mean(expected[np.isin(rows, repeated)] < _RARE))

@@ -4,9 +4,9 @@ This is the only module that touches an estimator's private attributes.
 """
 
 from collections.abc import Callable, Mapping
-from copy import copy
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
@@ -51,6 +51,7 @@ class Fit:
     labels_fingerprint: str = ""
     hash_rows: Callable[[Any, Any], Hashes] | None = None  # If not by row_hashes.
     bias_warning: str = ""  # For predict_proba.
+    is_polars: bool = False  # Whether X was a frame of that library.
     n_counted: int = 1  # The certificate's candidates from scikit-learn's searches.
     # At the end of a Pipeline, the predictor is the last step alone. See steps.py.
     prefix: str = ""  # Of that step's parameters, in the settings' base.
@@ -147,12 +148,13 @@ def base_of(estimator: P2LEstimator, task: Task | None = None) -> Any:
 
 def settings_of(estimator: P2LEstimator) -> P2LEstimator:
     """Return an unfitted copy, which no later ``set_params`` reaches."""
-    settings = copy(estimator)
-    forget_fit(settings)
-    for name in ("estimator", "scale_estimator", "refit_params"):
-        if name in vars(settings):
-            setattr(settings, name, clone_any(getattr(settings, name)))
-    return settings
+    settings: Any = object.__new__(type(estimator))
+    for name, value in vars(estimator).items():
+        if name in ("estimator", "scale_estimator", "refit_params"):
+            setattr(settings, name, clone_any(value))
+        elif name == name.strip("_"):  # A parameter.
+            setattr(settings, name, deepcopy(value) if "initial" in name else value)
+    return cast(P2LEstimator, settings)
 
 
 def fit_of(estimator: P2LEstimator) -> Fit:

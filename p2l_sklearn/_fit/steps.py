@@ -1,23 +1,28 @@
 """Making ``make_pipeline(a, b, P2L(base))`` mean ``P2L(make_pipeline(a, b, base))``.
 
 The Pipeline has fitted its steps on all rows by the time that it reaches us. So the fit
-starts again from the raw rows, with clones of those steps in its base. It then moves
-their state into the Pipeline's own steps, and keeps the last step alone.
+starts again from the raw rows, with clones of those steps in its base. It then puts
+those clones into the Pipeline, and keeps the last step alone. The objects that the
+Pipeline had are not changed again: another Pipeline, or a cache, may share them.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
+from inspect import signature
 from typing import Any, cast
 
 import numpy as np
 from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 
-from p2l_sklearn._fingerprint import are_equal, digest_of_steps
+from p2l_sklearn._fingerprint import are_equal
 from p2l_sklearn._fit.arguments import FitArguments, check_parameters, make_loss
 from p2l_sklearn._fit.enclosing import Parent, Surroundings, surroundings_of
 from p2l_sklearn._fit.record import (
@@ -35,7 +40,6 @@ from p2l_sklearn._model.composite import (
     changes_new_rows,
     clone_any,
     has_unknown_code,
-    is_passthrough,
     is_safe_ahead,
     is_trained,
     parts,
@@ -44,7 +48,9 @@ from p2l_sklearn._model.composite import (
     tags_of,
     transform,
 )
+from p2l_sklearn._model.digest import digest_of_model
 from p2l_sklearn._model.losses import OneClass
+from p2l_sklearn._refit.refitter import follows_types
 from p2l_sklearn._rows import (
     categories_of,
     indexable,
@@ -57,6 +63,7 @@ from p2l_sklearn._rows import (
 from p2l_sklearn.wrappers import Adapter, CutOffClassifier, CutOffDetector
 
 _PROBED_ROWS = 200
+_COPIES = ("copy", "copy_X", "copy_x")
 
 
 @contextmanager
@@ -103,36 +110,83 @@ def _obstacle(
             return f"{type(parent.model).__name__} has a fit method of its own"
     if isinstance(X, Iterator):
         return "X is an iterator, which they have used up. Pass list(X)"
-    for part in parts(clone_any(steps)):
-        name = type(part).__name__
-        if hasattr(part, "fit") and not isinstance(part, FrozenEstimator):
-            if not hasattr(part, "get_params") or is_trained(part):
-                return f"a clone of {name} keeps what it has learnt"
-            settings = part.get_params(deep=False)
-            if any(settings.get(key) is False for key in ("copy", "copy_X", "copy_x")):
-                return f"{name} changed X in place. Load X again, and set copy=True"
-    if has_unknown_code(steps) and _changes_rows(pipelines, indexable(X), y):
-        return "one has changed X in place. Load X again, and have it work on a copy"
+    with Attempt() as attempt:
+        kept = next(filter(_keeps_state, parts(clone_any(steps))), None)
+    if attempt.error or kept is not None:
+        return "a clone of one can't be made, or keeps what it has learnt"
+    flags = [vars(p).get(k) for p in parts(steps) if hasattr(p, "fit") for k in _COPIES]
+    works_in_place = any(flag is False for flag in flags)
+    if works_in_place or has_unknown_code(steps):
+        X, y = indexable(X), None if y is None else indexable(y)
+        gets_x = works_in_place and not isinstance(steps[0], ColumnTransformer)
+        with holding_warnings(), global_seeds(0):
+            if gets_x or _changes_rows(pipelines, X, y):
+                return "one has changed X in place. Load X again, and have it copy X"
+            if len({_filled_in(pipelines, X, y, first) for first in (0, 1)}) > 1:
+                return "one keeps what it has learnt in a parameter"
     return None
 
 
+def _keeps_state(clone: Any) -> bool:
+    if isinstance(clone, FrozenEstimator) or not hasattr(clone, "fit"):
+        return False
+    if not hasattr(clone, "get_params"):  # It was copied whole.
+        return bool(vars(clone))
+    own = getattr(type(clone), "__sklearn_clone__", None)
+    is_special = own is not BaseEstimator.__sklearn_clone__
+    return getattr(clone, "prefit", False) or (is_special and is_trained(clone))
+
+
 def _changes_rows(pipelines: Sequence[Parent], X: Any, y: Any) -> bool:
-    """Try clones of the steps on copies of a few rows, and see if those change."""
-    rows = np.arange(n_rows(X) or 0)[:_PROBED_ROWS]
-    targets = None if y is None else take(indexable(y), rows)
-    with holding_warnings(), global_seeds(0):
-        with Attempt() as attempt:  # A column may be gone that the steps need.
-            transform(deepcopy(_steps_of(pipelines)), deepcopy(take(X, rows)))
-        # X has had its change already, and a second one may do nothing. So mix up
-        # the columns, and then add a missing value to each.
-        for has_gaps in (False, True):
-            sample = _mixed_up(deepcopy(take(X, rows)), has_gaps)
-            before = deepcopy(sample)
-            with Attempt():
-                _around(pipelines, "passthrough").fit(sample, targets)
-            if not are_equal(before, sample):
-                return True
-    return attempt.error is not None
+    """Try the steps on copies of a few rows, and see if those change.
+
+    X has had any change already, and a second one may do nothing. So clones are tried
+    on mixed-up columns too, and a step that has learnt something may not return X.
+    """
+    rows, steps = (
+        np.arange(n_rows(X) or 0)[:_PROBED_ROWS],
+        deepcopy(_steps_of(pipelines)),
+    )
+    sample = deepcopy(take(X, rows))
+    with Attempt() as attempt:  # A column may be gone that the steps need.
+        first = steps[0]
+        while isinstance(first, Pipeline):
+            first = first.steps[0][1]
+        is_own = hasattr(first, "get_params") and library(first) != "sklearn"
+        has_learnt = is_own and vars(first).keys() - vars(clone_any(first)).keys()
+        if has_learnt and transform([first], sample) is sample:
+            return True
+        transform(steps, sample)
+    if attempt.error or not are_equal(sample, take(X, rows)):
+        return True
+    for has_gaps in (False, True):
+        before = deepcopy(sample := _mixed_up(deepcopy(take(X, rows)), has_gaps))
+        with Attempt():
+            _around(pipelines, None).fit(sample, None if y is None else take(y, rows))
+        if not are_equal(before, sample):
+            return True
+    return False
+
+
+def _filled_in(pipelines: Sequence[Parent], X: Any, y: Any, first: int) -> str:
+    """Fit clones on every other row, and show what their optional settings become."""
+    head, rows = (
+        _around(pipelines, None),
+        np.arange(n_rows(X) or 0)[first:_PROBED_ROWS:2],
+    )
+    optional = [
+        (part, name)
+        for part in parts(head)
+        if isinstance(part, BaseEstimator) and library(part) != "sklearn"
+        for name, parameter in signature(type(part)).parameters.items()
+        if parameter.default is None
+    ]
+    for part, name in optional:
+        setattr(part, name, None)
+    with Attempt():
+        if optional:
+            head.fit(take(X, rows), None if y is None else take(y, rows))
+    return re.sub("0x[0-9a-f]+", "", repr([getattr(*each) for each in optional]))
 
 
 def _mixed_up(X: Any, has_gaps: bool) -> Any:
@@ -208,28 +262,25 @@ def hand_back(
     fitted, last = _split(fit.predictor.model, depth)
     twins = iter(fitted)
     for parent in pipelines if fitted else ():  # A constant model has no steps.
-        for index, (name, step) in enumerate(parent.model.steps[:-1]):
-            # With memory, the Pipeline's step may be the one that the cache keeps.
-            own = step if parent.model.memory is None else clone_any(step)
-            parent.model.steps[index] = name, _with_state(own, next(twins))
+        own = parent.model.steps
+        own[:-1] = [(name, next(twins)) for name, _ in own[:-1]]
 
     steps, raw = _steps_of(pipelines), fit.predictor.categories
     trained = np.concatenate([fit.pretraining, fit.picks[: fit.certificate.n_trained]])
-    sample = trained if raw else np.concatenate([trained, fit.certifying])[:2]
-    inputs = transform(steps, with_categories(take(X, sample), raw))
+    sample = take(X, trained if raw else np.concatenate([trained, fit.certifying])[:2])
+    inputs = transform(steps, with_categories(sample, raw))
     categories = categories_of(inputs) if raw else {}
-    if raw:  # The Pipeline will hand its steps new rows with their own categories.
-        with Attempt() as attempt:
+    if raw:  # The Pipeline will hand its steps new rows with categories of their own.
+        is_alike = False
+        with Attempt():
             as_scored = transform(steps, with_categories(deepcopy(X), raw))
-            if not are_equal(
-                as_scored, with_categories(transform(steps, deepcopy(X)), categories)
-            ):
-                raise ValueError
-        if attempt.error:
+            as_served = with_categories(transform(steps, deepcopy(X)), categories)
+            is_alike = are_equal(as_scored, as_served) and not follows_types(steps, X)
+        if not is_alike:
             why = "their output depends on which categories a column's type lists"
             raise _refusal(why, steps, estimator)
     fit = _with_model(fit, last, estimator.loss, categories)
-    digest = digest_of_steps(list(filter(changes_new_rows, steps)))
+    digest = digest_of_model(list(filter(changes_new_rows, steps)))
     keep_fit(
         estimator,
         replace(
@@ -242,7 +293,7 @@ def hand_back(
 def rejoined(estimator: P2LEstimator, steps: list[Any]) -> P2LEstimator:
     """Undo :func:`hand_back`: return an estimator that takes the raw rows."""
     fit, steps = fit_of(estimator), list(filter(changes_new_rows, steps))
-    if digest_of_steps(steps) != fit.steps_digest:
+    if digest_of_model(steps) != fit.steps_digest:
         raise ValueError(
             "No certificate holds: the steps ahead of the P2L estimator are not as its "
             "fit left them. One was added, removed or fitted again, as by "
@@ -277,28 +328,6 @@ def _with_model(fit: Fit, model: Any, given_loss: Any, categories: Any) -> Fit:
         fit,
         predictor=replace(fit.predictor, model=model, loss=loss, categories=categories),
     )
-
-
-def _with_state(own: Any, fitted: Any) -> Any:
-    """Give the user's step all that its clone has learnt, and none of our seeds."""
-    if is_passthrough(own) or isinstance(own, FrozenEstimator):
-        return own
-    state = dict(vars(fitted))
-    for name, value in own.get_params(deep=False).items():
-        theirs = [part for part in parts(state.get(name)) if hasattr(part, "fit")]
-        if isinstance(own, Pipeline | FeatureUnion) and name in (
-            "steps",
-            "transformer_list",
-        ):
-            pairs = zip(value, state[name], strict=True)
-            state[name] = [(key, _with_state(a, b)) for (key, a), (_, b) in pairs]
-        elif name in ("random_state", "cv") or (
-            theirs and not any(map(is_trained, theirs))
-        ):
-            state[name] = value
-    vars(own).clear()
-    vars(own).update(state)
-    return own
 
 
 def _on_last_step(loss: Any, depth: int, model: Any, X: Any, y: Any) -> Any:

@@ -140,5 +140,6 @@ def _has_same_failures(
         return True
     *earlier, last = fit.history
     in_last = ~np.isin(rows, [row for entry in earlier for row in entry.picks])
+    in_last &= loss.ranked(y[rows])
     change = abs(fails[in_last].sum() - last.n_failing)
     return bool(change <= 1 + is_near[in_last].sum())

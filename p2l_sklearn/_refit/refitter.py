@@ -172,18 +172,28 @@ def _is_separable(model: Any) -> bool:
     return type(model) is Pipeline and model.transform_input is None
 
 
-def _gets_types(learner: Learner, X: Any) -> bool:
-    """Tell whether X's categories reach the last step, or steer those ahead of it."""
-    model = learner.finish()
+def follows_types(steps: list[Any], X: Any) -> bool:
+    """Tell whether steps give other values if X's types list other categories."""
+    sample = take(X, np.arange(min(8, len(X))))
+    others = {name: found[::-1] for name, found in categories_of(sample).items()}
+    with Attempt():
+        changed = transform(steps, with_categories(deepcopy(sample), others))
+        return not are_equal(transform(steps, sample), changed)
+    return True
+
+
+def _needed(
+    categories: dict[Any, list[Any]], model: Any, X: Any
+) -> dict[Any, list[Any]]:
+    """Keep the columns whose types reach the last step, or steer those ahead of it."""
     model = model.estimator if isinstance(model, Adapter) else model
     steps = [step for layer in layers(model) for step in steps_ahead(layer)]
-    rows = np.arange(min(8, len(X)))
-    others = {name: found[::-1] for name, found in categories_of(take(X, rows)).items()}
-    with Attempt():
-        first = transform(steps, take(X, rows))
-        second = transform(steps, with_categories(take(X, rows), others))
-        return bool(categories_of(first)) or not are_equal(first, second)
-    return True
+    if follows_types(steps, X):
+        return categories
+    arriving = list(categories_of(transform(steps, deepcopy(X))).values())
+    if any(values not in categories.values() for values in arriving):
+        return categories  # A step has renamed some.
+    return {name: values for name, values in categories.items() if values in arriving}
 
 
 class Refitter:
@@ -249,7 +259,7 @@ class Refitter:
         if self._templates.resumes:
             if learner and len(data) < self._restart_at:
                 known = learner.categories  # A new one needs a cold start.
-                may = not known or categories_of(data.X) == known
+                may = not known or known.items() <= categories_of(data.X).items()
                 if may and learner.resume(estimator, data.with_categories(known)):
                     return learner.kind
             if learner and self._lacks_a_class():
@@ -263,8 +273,8 @@ class Refitter:
         learner = self._templates.make_learner()
         data = data.with_categories(categories := categories_of(data.X))
         learner.start(estimator, data)
-        if categories and reads_categories(estimator) and _gets_types(learner, data.X):
-            learner.categories = categories
+        if categories and reads_categories(estimator):
+            learner.categories = _needed(categories, learner.finish(), data.X)
         if self.learner is None and not learner.always_predicts:
             # Find out now, while the previous model can still be kept.
             first, loss = np.arange(min(2, len(data))), self._loss

@@ -156,14 +156,23 @@ def _input_steps(estimator: P2LEstimator) -> list[tuple[str, Any]]:
     libraries = {library(part) for part in held if hasattr(part, "fit")}
     is_checked = libraries <= {"sklearn", "xgboost", "p2l_sklearn"}
     is_checked &= FunctionTransformer not in map(type, held)
-    frames = "pandas" if find_spec("pandas") else "polars"
+    frames = "polars" if fit.is_polars or not find_spec("pandas") else "pandas"
     if names and not (is_checked or isinstance(first, ColumnTransformer)):
         row = import_module(frames).DataFrame({name: [0] for name in names})
         check = partial(validate_data, _step().fit(row), skip_check_array=True)
         steps.append((COLUMNS, _step(check, kw_args={"reset": False})))
     if categories := dict(fit.predictor.categories):
-        if frames != "pandas" or not names:
-            cause = "its categories can be set only by pandas, and by a column's name"
+        if fit.is_polars:
+            kind = import_module(frames).Enum
+            types = [
+                dict.fromkeys(categories, str),
+                {k: kind(v) for k, v in categories.items()},
+            ]
+            casts = [_step(methodcaller("cast", each, strict=False)) for each in types]
+            cast = _step(make_pipeline(*casts).transform, inv_kw_args=categories)
+            return [*steps, (CATEGORIES, cast)]
+        if not names:
+            cause = "its categories can be set only by a column's name"
             raise refusal(cause, "Fit on a pandas frame whose columns are named")
         setters, column = {}, import_module(frames).Categorical
         for name, values in categories.items():

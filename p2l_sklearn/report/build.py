@@ -17,6 +17,7 @@ from scipy.special import logit
 from sklearn.model_selection import FixedThresholdClassifier
 
 from p2l_sklearn._fit.arguments import check_settings
+from p2l_sklearn._model.digest import digest_of_model
 from p2l_sklearn._model.tasks import CLASSIFICATION
 from p2l_sklearn._unwrap import unwrap
 from p2l_sklearn.bounds import share_of
@@ -26,7 +27,7 @@ from p2l_sklearn.report.metrics import METRICS, Form, Metric, Request, mean_of
 from p2l_sklearn.report.names import a_few, as_list, plain, read_subgroups, spelt_as
 from p2l_sklearn.report.report import Report, Requirement, figure, matching
 from p2l_sklearn.report.rows import CertifyingRows, Evaluation, Output
-from p2l_sklearn.report.subject import context_of, digest_of_model, facts_of_fit
+from p2l_sklearn.report.subject import context_of, facts_of_fit
 
 _Metrics = str | Callable[..., Any] | Iterable[str | Callable[..., Any]] | None
 

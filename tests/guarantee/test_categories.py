@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier, XGBRegressor
 
-from p2l_sklearn import P2LClassifier, P2LRegressor, replay
+from p2l_sklearn import P2LClassifier, P2LRegressor, replay, to_sklearn
 from tests.support import unpicked
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -94,6 +94,7 @@ def test_a_value_in_unpicked_rows_alone_influences_nothing(name, make):
             *(np.delete(p, surest, 0) for p in (found, expected))
         )
     assert replay(twin, X_new, y)
+    np.testing.assert_array_equal(to_sklearn(twin).predict(X_new), twin.predict(X_new))
 
 
 class Spy(ClassifierMixin, BaseEstimator):
@@ -158,4 +159,14 @@ def test_at_the_end_of_a_pipeline():
     )
     assert replay(outside, X, y)
     with pytest.raises(ValueError, match="which categories a column's type lists"):
-        make_pipeline(Codes(), P2LClassifier(random_state=0)).fit(X, y)
+        make_pipeline(Codes(), P2LClassifier(random_state=0)).fit(*in_pandas(TOWNS))
+
+
+def test_a_column_that_is_encoded_keeps_its_values_beside_one_that_passes():
+    X, y = in_pandas(TOWNS)
+    jobs = pd.Categorical(np.where(CODES < 2, None, RNG.zipf(1.5, N).astype(str)))
+    encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    columns = make_column_transformer((encoder, ["job"]), remainder="passthrough")
+    last = P2LClassifier(BASES["lightgbm"](), pick_budget=5)
+    model = make_pipeline(columns.set_output(transform="pandas"), last)
+    assert replay(model.fit(X.assign(job=jobs), y), X.assign(job=jobs), y)

@@ -124,6 +124,12 @@ def test_rows_that_are_equal_by_chance_are_certified(name, n):
     assert copies.verdict(X, X[:, 0] > X[:, 0].mean()) != "withdrawn"
 
 
+def test_columns_derived_from_discrete_ones_are_certified():
+    hours, days = np.random.default_rng(0).integers([24, 7], size=(1000, 2)).T
+    waves = [f(column) for column in (hours, days) for f in (abs, np.sin, np.cos)]
+    assert copies.verdict(np.array(waves).T, (hours > 8) & (days < 5)) == "certified"
+
+
 def test_features_of_a_few_stores_with_noisy_labels_are_certified():
     stores = np.random.default_rng(0).integers(40, size=400)
     assert copies.verdict(X[stores], y) == "certified"

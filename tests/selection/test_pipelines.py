@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+import skops.io
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.compose import make_column_transformer
@@ -17,9 +18,15 @@ from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 from sklearn.feature_selection import SelectFromModel, SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
+from sklearn.linear_model import (
+    LogisticRegression,
+    QuantileRegressor,
+    Ridge,
+    SGDClassifier,
+)
 from sklearn.mixture import GaussianMixture
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import (
@@ -46,6 +53,7 @@ from p2l_sklearn import (
     certify,
     get_certificate,
     replay,
+    risk_bound_scorer,
     to_sklearn,
 )
 from p2l_sklearn._fit import enclosing
@@ -147,12 +155,9 @@ def test_both_ways_give_the_same_fit(wrapper, steps):
         pytest.skip("These steps need labels.")
     steps, X = STEPS[steps]()
     outside, inside = both_ways(WRAPPERS[wrapper], steps)
-    settings = repr(outside)
     outside.fit(X, y), inside.fit(X, y)
     known = FRAME.assign(town="1") if X is RARE else X
     assert_same(outside, inside, known)
-    assert [step for _, step in outside.steps[:-1]] == steps  # The user's own objects.
-    assert repr(outside) == settings
     assert_same(pickle.loads(pickle.dumps(outside)), inside, known)
     assert replay(outside, X, y)
     assert_same(outside.fit(X, y), inside, known)
@@ -182,6 +187,65 @@ def test_unpicked_rows_change_no_step(name):
                 *(dense(Z) if issparse(Z) else Z for Z in (X, expected))
             )
     np.testing.assert_array_equal(twin[-1].predict_proba(X), model.predict_proba(X))
+
+
+def test_pipelines_that_share_a_step_do_not_disturb_each_other():
+    shared, lasts = (
+        PCA(3),
+        [SVC(), P2LClassifier(), P2LClassifier(LogisticRegression())],
+    )
+    models = [make_pipeline(shared, last) for last in lasts]
+    expected = [model.fit(X, y).decision_function(X) for model in models]
+    np.testing.assert_array_equal([m.decision_function(X) for m in models], expected)
+    assert get_certificate(models[1]) == models[1][-1].certificate_
+
+
+def test_a_pair_of_quantiles_may_end_a_pipeline():
+    pair = [QuantileRegressor(quantile=level, alpha=0) for level in (0.1, 0.9)]
+    model = make_pipeline(StandardScaler(), P2LRegressor(pair, loss="quantile"))
+    assert get_certificate(model.fit(X, X[:, 0] + y)).risk_bound <= 0.1
+
+
+def test_skops_stores_a_pipeline_and_a_searchs_winner():
+    search = GridSearchCV(make_pipeline(PCA(), P2LClassifier()), {}, cv=2).fit(X, y)
+    data = skops.io.dumps(search.best_estimator_)
+    opened = skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data))
+    assert get_certificate(opened) == get_certificate(search)
+
+
+def test_an_estimator_hidden_in_the_last_step_certifies_nothing():
+    model = make_pipeline(SelectKBest(k=2), OneVsRestClassifier(P2LClassifier()))
+    assert model.fit(X, y)[-1].estimators_[0].risk_bound_ == 1
+    model.set_params(selectkbest=Normalizer())
+    assert not model.fit(X, y)[-1].estimators_[0].certificate_.withdrawn
+    search = GridSearchCV(P2LClassifier(), {}, scoring=risk_bound_scorer, cv=2)
+    assert make_pipeline(StandardScaler(), search).fit(X, y)[-1].best_score_ > -0.9
+
+
+class Stateless(TransformerMixin):
+    def fit(self, X, y=None):
+        return self
+
+    def transform(self, X):
+        return X / 2
+
+
+class Tabulating(Centring):
+    def __init__(self, columns=None):
+        self.columns, self.table_ = columns, {}
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        Stateless(),
+        Tabulating(["x0"]),
+        make_column_transformer((StandardScaler(copy=False), [0, 1, 3])),
+    ],
+)
+def test_unusual_but_harmless_steps_are_taken_over(step):
+    model = make_pipeline(step, StandardScaler(), P2LClassifier()).fit(X, y)
+    assert replay(model, X, y)
 
 
 def test_pipelines_within_pipelines():
@@ -351,6 +415,39 @@ class Filling(Centring):
         return X
 
 
+class Coding(Centring):
+    def fit(self, X, y=None):
+        self.codes_ = {town: code for code, town in enumerate(sorted(set(X["town"])))}
+        return self
+
+    def transform(self, X):
+        X["town"] = X["town"].map(self.codes_)
+        return X.copy()
+
+
+class Selecting(Centring):
+    def __init__(self, columns=None):
+        self.columns = columns
+
+    def fit(self, X, y):
+        if self.columns is None:
+            self.columns = np.argsort(X[y == 1].mean(axis=0) - X.mean(axis=0))[:4]
+        return self
+
+    def transform(self, X):
+        return X[:, self.columns]
+
+
+class Dropping(Centring):
+    def fit(self, X, y):
+        self.kept = X.var().nlargest(2).index
+        return self
+
+    def transform(self, X):
+        X.drop(columns=X.columns.difference(self.kept), inplace=True)
+        return X
+
+
 NUMBERS = FRAME.drop(columns="town")
 
 
@@ -362,6 +459,8 @@ NUMBERS = FRAME.drop(columns="town")
         (in_place(lambda X: np.subtract(X, 5, out=X)), X),
         (in_place(lambda X: X.drop(columns="x0", inplace=True)), NUMBERS),
         (in_place(lambda X: X.__setitem__("ratio", X["x0"] / X["x1"])), NUMBERS),
+        (Coding(), FRAME),
+        (Dropping(), NUMBERS),
         (Filling(), NUMBERS.mask(NUMBERS > 150)),
     ],
 )
@@ -374,6 +473,7 @@ def test_a_step_that_changes_x_in_place_is_refused(step, X):
 
 class Unclonable:
     def fit(self, X, y=None):
+        self.seen = X
         return self
 
     def transform(self, X):
@@ -389,6 +489,18 @@ class Resampling(Pipeline):
     ("model", "X", "cause"),
     [
         (make_pipeline(TfidfVectorizer(), P2LClassifier()), iter(TEXTS), "an iterator"),
+        (
+            make_pipeline(Selecting(), P2LClassifier()),
+            RNG.normal(size=(N, 50)),
+            "in a parameter",
+        ),
+        (
+            make_pipeline(
+                SelectFromModel(Ridge().fit(X, y), prefit=True), P2LClassifier()
+            ),
+            X,
+            "keeps",
+        ),
         (make_pipeline(Unclonable(), P2LClassifier()), X, "keeps what it has learnt"),
         (
             Resampling([("a", PCA()), ("b", P2LClassifier())]),
