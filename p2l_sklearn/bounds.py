@@ -24,18 +24,8 @@ from typing import Any
 import mpmath
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 from scipy.optimize import brentq
-from scipy.special import (
-    betainc,
-    betaincc,
-    betainccinv,
-    betaincinv,
-    betaln,
-    gammaln,
-    ndtr,
-    ndtri,
-    xlogy,
-)
 from scipy.stats import poisson
 
 Floats = NDArray[np.float64]
@@ -189,7 +179,7 @@ def _lower_root(k: int, n: int, delta: float) -> float:
 def _binomial_root(k: int, n: int, delta: float) -> float:
     if k == n:
         return 1.0
-    root = float(betainccinv(k + 1, n - k, delta))
+    root = float(special.betainccinv(k + 1, n - k, delta))
     return _confirm(root, 1, partial(_cdf_is_below, k, n, delta))
 
 
@@ -219,7 +209,7 @@ def _log_psi(k: int, n: int, delta: float, eps: float, two_sided: bool) -> float
 
 
 def _log_pmf(k: int, n: int, p: float) -> float:
-    log_ways = -math.log(n + 1) - float(betaln(k + 1, n - k + 1))
+    log_ways = -math.log(n + 1) - float(special.betaln(k + 1, n - k + 1))
     return log_ways + k * math.log(p) + (n - k) * math.log1p(-p)
 
 
@@ -227,14 +217,14 @@ def _log_sf(k: int, n: int, p: float) -> float:
     """Return log P(Binomial(n, p) > k)."""
     if k >= n:
         return -math.inf
-    tail = float(betainc(k + 1, n - k, p))
+    tail = float(special.betainc(k + 1, n - k, p))
     # Where the tail underflows, its first term is all that the search needs.
     return math.log(tail) if tail > _TINY else _log_pmf(k + 1, n, p)
 
 
 def binomial_cdf(k: int, n: int, p: float) -> float:
     """Return P(Binomial(n, p) <= k)."""
-    return float(betaincc(k + 1, n - k, p)) if k < n else 1.0
+    return float(special.betaincc(k + 1, n - k, p)) if k < n else 1.0
 
 
 # The same equations at high precision. The context is our own, so that the user's
@@ -335,7 +325,7 @@ def budget_level(budget: int, n: int, delta: float) -> float:
 
 def closed_form_failure(level: float) -> float:
     """Bound the chance of a false certificate at this level, for any budget and n."""
-    z = -float(ndtri(level))
+    z = -float(special.ndtri(level))
     return level + math.exp(-z * z / 2) / 4 if z > 0 else level * (2 - level)
 
 
@@ -343,8 +333,8 @@ def sliced_failure(budget: int, n: int, level: float) -> float:
     """Bound the same chance more tightly, by summing over the explored mass s."""
     # Once s is past the table's first entry, the worst learner always wins. Before
     # that its chance grows with s, so each slice of s is charged at its upper end.
-    first_entry = betaincinv(n - budget, budget + 1, level)
-    beyond = betainc(n - budget + 1, budget, first_entry)
+    first_entry = special.betaincinv(n - budget, budget + 1, level)
+    beyond = special.betainc(n - budget + 1, budget, first_entry)
     tails = np.geomspace(1, max(beyond, level * 1e-3), _SLICES + 1)
     return float(
         -np.diff(tails) @ worst_chances(budget, n, level, tails[1:]) + tails[-1]
@@ -357,16 +347,16 @@ def worst_chances(budget: int, n: int, level: float, tails: Floats) -> Floats:
     Each s is given as the chance of a larger one, and ``tails`` must fall. Masses and
     entries of the table are held as one minus their value, which keeps their digits.
     """
-    unexplored = betaincinv(n - budget + 1, budget, tails)
+    unexplored = special.betaincinv(n - budget + 1, budget, tails)
     cut = budget + _EXACT_SIZES
     sizes = np.arange(budget, min(cut, n))[:, None]
-    entries = betaincinv(n - sizes, sizes + 1, level)
+    entries = special.betaincinv(n - sizes, sizes + 1, level)
     chances = _chances(budget, n, sizes, entries, unexplored).max(axis=0)
     if cut < n:
         # No size has a chance above the ceiling, and from ``cut`` on none rises with s
         # faster than that of ``cut``. So ``cut`` stands for them all, with the largest
         # entry at which it has reached the ceiling for this s or a smaller one.
-        shares = betaincinv(n - cut, cut - budget + 1, _ceiling(level, tails))
+        shares = special.betaincinv(n - cut, cut - budget + 1, _ceiling(level, tails))
         entries = np.minimum.accumulate(unexplored * shares)
         chances = np.maximum(chances, _chances(budget, n, cut, entries, unexplored))
     return np.asarray(chances)
@@ -376,13 +366,15 @@ def _chances(
     budget: int, n: int, k: int | NDArray[np.int_], entry: Floats, unexplored: Floats
 ) -> Floats:
     """Return the chance of at most k picks, for a model whose risk is k's entry."""
-    return np.asarray(betainc(n - k, k - budget + 1, np.minimum(entry / unexplored, 1)))
+    return np.asarray(
+        special.betainc(n - k, k - budget + 1, np.minimum(entry / unexplored, 1))
+    )
 
 
 def _ceiling(level: float, tails: Floats) -> Floats:
     """Bound the chance of every size at once, as the closed form does."""
-    z, xi = -ndtri(level), -ndtri(tails)
-    below = ndtr(-np.sqrt(z**2 - np.clip(xi, 0, z) ** 2)) if z > 0 else level
+    z, xi = -special.ndtri(level), -special.ndtri(tails)
+    below = special.ndtr(-np.sqrt(z**2 - np.clip(xi, 0, z) ** 2)) if z > 0 else level
     return np.where(xi < z, below, 1.0)
 
 
@@ -433,7 +425,9 @@ def window_failure(window: Floats, first: int, n: int) -> float:
     )
     rates = n * np.diff(window, append=window[-1])[:, None]
     counts = np.arange(int(rates.max() + 12 * np.sqrt(rates.max()) + 25))
-    arrivals = np.exp(xlogy(counts, rates) - rates - gammaln(counts + 1))
+    arrivals = np.exp(
+        special.xlogy(counts, rates) - rates - special.gammaln(counts + 1)
+    )
     rest = poisson.pmf(n - sizes, n * (1 - window))
     for step, completion in zip(arrivals, rest, strict=True):
         failure += mass[0] * completion
@@ -454,7 +448,7 @@ def _calibrated_window(n: int, delta: float, forecast: int) -> tuple[int, Floats
 
     def window(step: int) -> Floats:
         levels = allowed * 2 ** (-step / _WINDOW_STEPS_PER_HALVING) * shape
-        bounds: Floats = betainccinv(sizes + 1, n - sizes, levels)
+        bounds: Floats = special.betainccinv(sizes + 1, n - sizes, levels)
         # The risk that a larger size certifies holds for a smaller one too.
         return np.minimum.accumulate(bounds[::-1])[::-1]
 

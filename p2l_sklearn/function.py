@@ -11,18 +11,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils.multiclass import type_of_target
 
+from p2l_sklearn import _isolation
 from p2l_sklearn._fit.arguments import FitArguments, check_settings
 from p2l_sklearn._fit.concerns import raising_fits, raising_rows
 from p2l_sklearn._fit.enclosing import Surroundings
 from p2l_sklearn._fit.fitting import fit_estimator
 from p2l_sklearn._fit.tuning import Forecasts, choose
-from p2l_sklearn._isolation import (
-    Attempt,
-    derive,
-    draw_seed,
-    global_seeds,
-    passing_on_interrupts,
-)
 from p2l_sklearn._loop.loop import RowLosses, apply_threshold, certificate_for, run
 from p2l_sklearn._loop.split import Positions, Rows, Split, draw_split
 from p2l_sklearn._model.composite import tags_of
@@ -191,8 +185,10 @@ def pick_to_learn(
     """
     settings = SimpleNamespace(**locals())
     check_settings(vars(settings))
-    rows, seed = indexable(data), draw_seed(random_state)
-    split = draw_split(Rows(_count(rows)), pretrain_size, shuffle, derive(seed, 0))
+    rows, seed = indexable(data), _isolation.draw_seed(random_state)
+    split = draw_split(
+        Rows(_count(rows)), pretrain_size, shuffle, _isolation.derive(seed, 0)
+    )
     _check_arguments(fit, loss, initial is not None or len(split.pretraining) > 0)
     if threshold is None and target_risk is None:
         raise ValueError("threshold=None needs a target_risk to find a threshold for.")
@@ -270,7 +266,7 @@ class _FunctionTrainee:
         """Make the first decision, if there are pretraining rows."""
         self._fit, self._loss = fit, loss
         self._data, self._split = data, split
-        self._first_seed, self._seed = seed, derive(seed, 2, 0)
+        self._first_seed, self._seed = seed, _isolation.derive(seed, 2, 0)
         self.n_fit_calls = 0
         self.fit_errors: list[Exception] = []
         self.first_loss_error: Exception | None = None
@@ -280,7 +276,7 @@ class _FunctionTrainee:
 
     def refit(self, picks: Positions) -> str:
         """Decide again. If ``fit`` raises, the previous decision stays."""
-        with Attempt() as attempt:
+        with _isolation.Attempt() as attempt:
             self._decide(self._split.training(picks))
         if attempt.error is None:
             return "warm"
@@ -295,7 +291,7 @@ class _FunctionTrainee:
     def losses(self, rows: Positions, all_losses: bool = True) -> RowLosses:
         """Score rows. If ``loss`` raises on every certifying row, that is a bug."""
         errors: list[Exception] = []
-        with global_seeds(self._seed), passing_on_interrupts():
+        with _isolation.global_seeds(self._seed), _isolation.passing_on_interrupts():
             losses = map_rows(
                 self._losses, self._data, rows, np.inf, lambda _, e: errors.append(e)
             )
@@ -306,15 +302,15 @@ class _FunctionTrainee:
 
     def rounding_allowance(self, picks: Positions, loss: float) -> float:
         """Return what another batch could add to the last pick's loss."""
-        with global_seeds(self._seed):
+        with _isolation.global_seeds(self._seed):
             last_digit = SINGLE * abs(loss)
             return allowance_for_rounding(self._losses, picks[-4:], last_digit)
 
     def _decide(self, rows: Positions) -> None:
         self.n_fit_calls += 1
         # Seeded by the list's length, so that no draw depends on the rows scored.
-        self._seed = derive(self._first_seed, 2, len(rows))
-        with global_seeds(self._seed), passing_on_interrupts():
+        self._seed = _isolation.derive(self._first_seed, 2, len(rows))
+        with _isolation.global_seeds(self._seed), _isolation.passing_on_interrupts():
             decision = self._fit(self._take(rows), self.model)
         if decision is None:
             raise TypeError("fit returned None. It must return the new decision.")

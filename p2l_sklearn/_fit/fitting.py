@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from p2l_sklearn._fingerprint import fingerprint, labels_fingerprint, row_hashes
+from p2l_sklearn._fit import record
 from p2l_sklearn._fit.arguments import (
     FitArguments,
     check_fit_params,
@@ -25,14 +26,6 @@ from p2l_sklearn._fit.enclosing import Surroundings
 from p2l_sklearn._fit.independence import check_copies, check_order
 from p2l_sklearn._fit.inputs import Table, check_rows, check_unusual_values, make_table
 from p2l_sklearn._fit.provenance import check_initial_rows, trained_part_caveats
-from p2l_sklearn._fit.record import (
-    Fit,
-    P2LEstimator,
-    base_of,
-    keep_fit,
-    settings_of,
-    task_for,
-)
 from p2l_sklearn._fit.scale import with_scale
 from p2l_sklearn._fit.training import EstimatorTrainee, Problem
 from p2l_sklearn._fit.tuning import Forecasts, choose
@@ -42,15 +35,8 @@ from p2l_sklearn._loop.split import Split, draw_split
 from p2l_sklearn._model.composite import final_estimator, is_net
 from p2l_sklearn._model.losses import Loss
 from p2l_sklearn._model.tasks import OUTLIERS, Task
+from p2l_sklearn._refit import refitter
 from p2l_sklearn._refit.learner import Learner
-from p2l_sklearn._refit.refitter import (
-    Templates,
-    choose_resuming,
-    choose_reweighting,
-    learner_for,
-    make_template,
-    suited_learner,
-)
 from p2l_sklearn._rows import check_aligned, has_columns, library, plain_label
 from p2l_sklearn.bounds import share_of
 from p2l_sklearn.certificate import Round
@@ -64,7 +50,7 @@ class Abandoned(Exception):
 
 
 def fit_estimator(
-    estimator: P2LEstimator,
+    estimator: record.P2LEstimator,
     arguments: FitArguments,
     around: Surroundings,
     to_beat: float = math.inf,
@@ -95,18 +81,20 @@ def fit_estimator(
         outcome = run(trainee, split.certifying, goal, schedule, on_round)  # Loop.
         fit = _record(problem, trainee, goal, schedule, outcome)  # Certify.
         messages = concerns(problem, trainee, fit)
-    keep_fit(estimator, replace(fit, n_counted=around.n_counted), problem.table.X)
+    record.keep_fit(
+        estimator, replace(fit, n_counted=around.n_counted), problem.table.X
+    )
     return messages
 
 
 def make_problem(
-    estimator: P2LEstimator, arguments: FitArguments, around: Surroundings
+    estimator: record.P2LEstimator, arguments: FitArguments, around: Surroundings
 ) -> Problem:
     """Check the parameters and the rows, split the rows, and fit any error scale."""
-    task = task_for(estimator, arguments.y)
+    task = record.task_for(estimator, arguments.y)
     caveats = check_parameters(estimator, task)
-    settings = settings_of(estimator)
-    base, loss = base_of(settings, task), make_loss(settings, task)
+    settings = record.settings_of(estimator)
+    base, loss = record.base_of(settings, task), make_loss(settings, task)
     X, y = check_rows(arguments.X, arguments.y, base, task)
     arguments = route(settings, base, arguments._replace(y=y))
     table = make_table(X, y, arguments.params, settings, base)
@@ -176,36 +164,38 @@ def make_problem(
 
 
 def _templates(
-    settings: P2LEstimator,
+    settings: record.P2LEstimator,
     task: Task,
     loss: Loss,
     table: Table,
     split: Split,
     seed: int,
-) -> tuple[Templates, bool]:
+) -> tuple[refitter.Templates, bool]:
     """Decide how to refit, and whether with weights. No certifying row has a say."""
-    base, changes = base_of(settings, task), settings.refit_params or {}
+    base, changes = record.base_of(settings, task), settings.refit_params or {}
     initial = task.as_estimator(settings.initial_estimator)
     initial = initial.estimator if isinstance(initial, FrozenEstimator) else initial
     make: Callable[[], Learner] = partial(Learner, task, loss)
     if never_trains(settings):
-        return Templates(None, None, initial, make), False
-    first = make_template(base, derive(seed, 1))
-    refit = make_template(base, derive(seed, 1), changes) if changes else first
-    reweights = choose_reweighting(first, settings.reweight, task)
+        return refitter.Templates(None, None, initial, make), False
+    first = refitter.make_template(base, derive(seed, 1))
+    refit = refitter.make_template(base, derive(seed, 1), changes) if changes else first
+    reweights = refitter.choose_reweighting(first, settings.reweight, task)
     is_plain = loss.reads_outputs_alone and not (table.params or changes or reweights)
     # With a budget's few refits, a cache pays only where each value costs much.
     is_narrow = has_columns(table.X) and table.X.shape[1] < _WIDE
     is_plain &= settings.pick_budget is None or not is_narrow
-    suited = suited_learner(
+    suited = refitter.suited_learner(
         first, is_plain, len(task.classes(table.y[split.pretraining]))
     )
-    resumes = choose_resuming(first, suited, settings.warm_start, changes)
+    resumes = refitter.choose_resuming(first, suited, settings.warm_start, changes)
     # A net needs its learner to convert X and y, and weights must reach the last step.
     if resumes or reweights or is_net(final_estimator(first)):
         may_restart = settings.warm_start == "auto" and not changes
-        make = partial(learner_for, first, partial(suited, task, loss, may_restart))
-    return Templates(first, refit, initial, make, resumes, suited), reweights
+        make = partial(
+            refitter.learner_for, first, partial(suited, task, loss, may_restart)
+        )
+    return refitter.Templates(first, refit, initial, make, resumes, suited), reweights
 
 
 def _record(
@@ -214,13 +204,13 @@ def _record(
     goal: Goal,
     schedule: Schedule,
     outcome: Outcome,
-) -> Fit:
+) -> record.Fit:
     certificate = trainee.certify(goal, outcome)
     predictor, inherited = trainee.finish(outcome), problem.inherited
     sample = problem.split.certifying[:_SAMPLE_SIZE].copy()
     if len(inherited):  # Or isin would sort all the hashes for nothing.
         inherited = np.unique(inherited[~np.isin(inherited, problem.hashes)])
-    return Fit(
+    return record.Fit(
         predictor=replace(predictor, region_threshold=certificate.region_threshold),
         certificate=certificate,
         threshold=outcome.threshold,

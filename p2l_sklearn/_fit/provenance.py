@@ -18,15 +18,7 @@ from p2l_sklearn._fingerprint import Hashes, labels_fingerprint, row_hashes
 from p2l_sklearn._fit.inputs import Table
 from p2l_sklearn._fit.record import P2LEstimator, fit_of
 from p2l_sklearn._loop.split import Positions, Split
-from p2l_sklearn._model.composite import (
-    changes_new_rows,
-    is_safe_ahead,
-    is_trained,
-    layers,
-    parts,
-    steps_ahead,
-    transform,
-)
+from p2l_sklearn._model import composite
 from p2l_sklearn._rows import has_columns
 
 UNKNOWN_ROWS = (
@@ -70,14 +62,14 @@ def _is_a_start(name: str, value: Any) -> bool:
 
 
 def _trained_parts(thing: Any) -> Iterator[Any]:
-    for part in parts(thing):
+    for part in composite.parts(thing):
         if isinstance(part, FrozenEstimator):
             yield part.estimator
         elif isinstance(part, partial):
             yield from _trained_parts([part.func, part.args, part.keywords])
         else:
             used = [each for each in _used_by(part) if hasattr(each, "get_params")]
-            yield from filter(is_trained, [part, *parts(used)])
+            yield from filter(composite.is_trained, [part, *composite.parts(used)])
 
 
 def _used_by(part: Any) -> list[Any]:
@@ -118,8 +110,8 @@ def _trained_models(
     if model is None or id(model) in visited:
         return
     visited.add(id(model))
-    *around, model = layers(model)
-    steps = steps + [step for layer in around for step in steps_ahead(layer)]
+    *around, model = composite.layers(model)
+    steps = steps + [step for layer in around for step in composite.steps_ahead(layer)]
     if isinstance(model, P2LEstimator):
         if hasattr(model, "certificate_"):  # A wrapper holds its unfitted original too.
             yield model, steps
@@ -138,8 +130,8 @@ def _compare(
 ) -> list[str]:
     fit, y = fit_of(model), table.y
     if fit.steps_digest:  # It knows the rows as its Pipeline got them.
-        model, steps = next(filter(changes_new_rows, steps), model), []
-    X = _with_its_columns(model, transform(steps, table.X))
+        model, steps = next(filter(composite.changes_new_rows, steps), model), []
+    X = _with_its_columns(model, composite.transform(steps, table.X))
     if X is None or not len(fit.known_rows):
         return [_NOT_COMPARABLE]
     hashes = by_value = row_hashes(X, y)
@@ -149,7 +141,9 @@ def _compare(
     # That no hash matches is no proof where there is reason to think the values moved.
     if not is_known.any() and (
         fit.labels_fingerprint == labels_fingerprint(y)  # The same table, edited.
-        or not all(map(is_safe_ahead, steps))  # fit_transform may round differently.
+        or not all(
+            map(composite.is_safe_ahead, steps)
+        )  # fit_transform may round differently.
         or not np.array_equal(hashes, by_value)  # Those hashes depend on dtypes.
     ):
         return [_NOT_COMPARABLE]

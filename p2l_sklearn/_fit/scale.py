@@ -9,13 +9,7 @@ import numpy as np
 from p2l_sklearn._fit.training import EstimatorTrainee, Problem
 from p2l_sklearn._isolation import derive, global_seeds
 from p2l_sklearn._loop.split import Positions
-from p2l_sklearn._model.composite import (
-    addressed,
-    clone_any,
-    final_estimator,
-    reads_categories,
-    tags_of,
-)
+from p2l_sklearn._model import composite
 from p2l_sklearn._model.losses import AbsoluteError
 from p2l_sklearn._refit.refitter import make_template
 from p2l_sklearn._rows import categories_of, take, with_categories
@@ -47,13 +41,15 @@ def with_scale(problem: Problem, groups: Any) -> Problem:
         units, floor = np.where(units == 0, 1.0, units), _FLOOR
 
     def fit(y: Floats) -> Any:
-        model = clone_any(template)
-        params = addressed(
+        model = composite.clone_any(template)
+        params = composite.addressed(
             model, {}, None if groups is None else np.ravel(groups)[rows]
         )
-        needs_column = not tags_of(final_estimator(model)).target_tags.single_output
+        needs_column = not composite.tags_of(
+            composite.final_estimator(model)
+        ).target_tags.single_output
         X = table.training_list(rows).X
-        known = categories_of(X) if reads_categories(model) else {}
+        known = categories_of(X) if composite.reads_categories(model) else {}
         prepare = partial(with_categories, categories=known)
         with global_seeds(derive(problem.seed, 4)):
             model.fit(prepare(X), y[:, None] if needs_column else y, **params)

@@ -22,6 +22,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 
+from p2l_sklearn import _rows
 from p2l_sklearn._fingerprint import are_equal
 from p2l_sklearn._fit.arguments import FitArguments, check_parameters, make_loss
 from p2l_sklearn._fit.enclosing import Parent, Surroundings, surroundings_of
@@ -51,15 +52,6 @@ from p2l_sklearn._model.composite import (
 from p2l_sklearn._model.digest import digest_of_model
 from p2l_sklearn._model.losses import OneClass
 from p2l_sklearn._refit.refitter import follows_types
-from p2l_sklearn._rows import (
-    categories_of,
-    indexable,
-    is_frame,
-    library,
-    n_rows,
-    take,
-    with_categories,
-)
 from p2l_sklearn.wrappers import Adapter, CutOffClassifier, CutOffDetector
 
 _PROBED_ROWS = 200
@@ -117,7 +109,7 @@ def _obstacle(
     flags = [vars(p).get(k) for p in parts(steps) if hasattr(p, "fit") for k in _COPIES]
     works_in_place = any(flag is False for flag in flags)
     if works_in_place or has_unknown_code(steps):
-        X, y = indexable(X), None if y is None else indexable(y)
+        X, y = _rows.indexable(X), None if y is None else _rows.indexable(y)
         gets_x = works_in_place and not isinstance(steps[0], ColumnTransformer)
         with holding_warnings(), global_seeds(0):
             if gets_x or _changes_rows(pipelines, X, y):
@@ -144,25 +136,27 @@ def _changes_rows(pipelines: Sequence[Parent], X: Any, y: Any) -> bool:
     on mixed-up columns too, and a step that has learnt something may not return X.
     """
     rows, steps = (
-        np.arange(n_rows(X) or 0)[:_PROBED_ROWS],
+        np.arange(_rows.n_rows(X) or 0)[:_PROBED_ROWS],
         deepcopy(_steps_of(pipelines)),
     )
-    sample = deepcopy(take(X, rows))
+    sample = deepcopy(_rows.take(X, rows))
     with Attempt() as attempt:  # A column may be gone that the steps need.
         first = steps[0]
         while isinstance(first, Pipeline):
             first = first.steps[0][1]
-        is_own = hasattr(first, "get_params") and library(first) != "sklearn"
+        is_own = hasattr(first, "get_params") and _rows.library(first) != "sklearn"
         has_learnt = is_own and vars(first).keys() - vars(clone_any(first)).keys()
         if has_learnt and transform([first], sample) is sample:
             return True
         transform(steps, sample)
-    if attempt.error or not are_equal(sample, take(X, rows)):
+    if attempt.error or not are_equal(sample, _rows.take(X, rows)):
         return True
     for has_gaps in (False, True):
-        before = deepcopy(sample := _mixed_up(deepcopy(take(X, rows)), has_gaps))
+        before = deepcopy(sample := _mixed_up(deepcopy(_rows.take(X, rows)), has_gaps))
         with Attempt():
-            _around(pipelines, None).fit(sample, None if y is None else take(y, rows))
+            _around(pipelines, None).fit(
+                sample, None if y is None else _rows.take(y, rows)
+            )
         if not are_equal(before, sample):
             return True
     return False
@@ -172,12 +166,12 @@ def _filled_in(pipelines: Sequence[Parent], X: Any, y: Any, first: int) -> str:
     """Fit clones on every other row, and show what their optional settings become."""
     head, rows = (
         _around(pipelines, None),
-        np.arange(n_rows(X) or 0)[first:_PROBED_ROWS:2],
+        np.arange(_rows.n_rows(X) or 0)[first:_PROBED_ROWS:2],
     )
     optional = [
         (part, name)
         for part in parts(head)
-        if isinstance(part, BaseEstimator) and library(part) != "sklearn"
+        if isinstance(part, BaseEstimator) and _rows.library(part) != "sklearn"
         for name, parameter in signature(type(part)).parameters.items()
         if parameter.default is None
     ]
@@ -185,12 +179,12 @@ def _filled_in(pipelines: Sequence[Parent], X: Any, y: Any, first: int) -> str:
         setattr(part, name, None)
     with Attempt():
         if optional:
-            head.fit(take(X, rows), None if y is None else take(y, rows))
+            head.fit(_rows.take(X, rows), None if y is None else _rows.take(y, rows))
     return re.sub("0x[0-9a-f]+", "", repr([getattr(*each) for each in optional]))
 
 
 def _mixed_up(X: Any, has_gaps: bool) -> Any:
-    if is_frame(X) and library(X) == "pandas":
+    if _rows.is_frame(X) and _rows.library(X) == "pandas":
         for j in range(X.shape[1]):
             order = np.roll(np.arange(len(X)), j)
             order[0] = -1 if has_gaps else order[0]
@@ -257,7 +251,7 @@ def hand_back(
     """Share out a finished fit between the Pipelines' own steps and the estimator."""
     if not pipelines:
         return
-    fit, X = fit_of(whole), indexable(pipelines[0].X)
+    fit, X = fit_of(whole), _rows.indexable(pipelines[0].X)
     depth = _depth(base_of(estimator, fit.predictor.task))
     fitted, last = _split(fit.predictor.model, depth)
     twins = iter(fitted)
@@ -267,14 +261,16 @@ def hand_back(
 
     steps, raw = _steps_of(pipelines), fit.predictor.categories
     trained = np.concatenate([fit.pretraining, fit.picks[: fit.certificate.n_trained]])
-    sample = take(X, trained if raw else np.concatenate([trained, fit.certifying])[:2])
-    inputs = transform(steps, with_categories(sample, raw))
-    categories = categories_of(inputs) if raw else {}
+    sample = _rows.take(
+        X, trained if raw else np.concatenate([trained, fit.certifying])[:2]
+    )
+    inputs = transform(steps, _rows.with_categories(sample, raw))
+    categories = _rows.categories_of(inputs) if raw else {}
     if raw:  # The Pipeline will hand its steps new rows with categories of their own.
         is_alike = False
         with Attempt():
-            as_scored = transform(steps, with_categories(deepcopy(X), raw))
-            as_served = with_categories(transform(steps, deepcopy(X)), categories)
+            as_scored = transform(steps, _rows.with_categories(deepcopy(X), raw))
+            as_served = _rows.with_categories(transform(steps, deepcopy(X)), categories)
             is_alike = are_equal(as_scored, as_served) and not follows_types(steps, X)
         if not is_alike:
             why = "their output depends on which categories a column's type lists"

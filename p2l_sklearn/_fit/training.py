@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from p2l_sklearn import _rows
 from p2l_sklearn._fingerprint import Hashes
 from p2l_sklearn._fit.inputs import Table
 from p2l_sklearn._fit.record import P2LEstimator
@@ -20,14 +21,6 @@ from p2l_sklearn._model.predictor import Predictor
 from p2l_sklearn._model.tasks import CLASSIFICATION, Task
 from p2l_sklearn._refit.learner import Learner
 from p2l_sklearn._refit.refitter import Refitter, Templates
-from p2l_sklearn._rows import (
-    chunks,
-    gather_losses,
-    map_rows,
-    skip_failing_rows,
-    take,
-    with_categories,
-)
 from p2l_sklearn.bounds import Floats
 from p2l_sklearn.certificate import Certificate
 
@@ -156,14 +149,14 @@ class EstimatorTrainee:
         X, y = self._problem.table.X, self._problem.table.y
 
         def errors(batch: Positions) -> Floats:
-            inputs = predictor.inputs(take(X, batch))
+            inputs = predictor.inputs(_rows.take(X, batch))
             return absolute_errors(
                 predictor.loss.read(predictor.model, inputs), y[batch]
             )
 
         with self.seeded():
             predictor = self.predictor
-            return map_rows(errors, X, rows, np.nan).reshape(len(rows), -1)
+            return _rows.map_rows(errors, X, rows, np.nan).reshape(len(rows), -1)
 
     def certify(self, goal: Goal, outcome: Outcome) -> Certificate:
         """Write down what the run certifies."""
@@ -260,7 +253,7 @@ class RowScorer:
         raised = np.isin(rows, list(self.raised))
         alone = rows[raised & retries]
         self.raised.difference_update(alone.tolist())
-        return [*chunks(self._table.X, rows[~raised]), *alone[:, None]]
+        return [*_rows.chunks(self._table.X, rows[~raised]), *alone[:, None]]
 
     def note(self, row: int, error: Exception) -> None:
         """Remember that a row raised."""
@@ -272,7 +265,7 @@ class RowScorer:
         table = self._table
 
         def prepare(part: Positions, to_keep: bool = True) -> Any:
-            X = with_categories(take(table.X, part), learner.categories)
+            X = _rows.with_categories(_rows.take(table.X, part), learner.categories)
             prepared = learner.prepare(X, share=len(part) / len(self.rows))
             return (
                 None if to_keep and prepared is X and not self._keeps_copy else prepared
@@ -284,10 +277,10 @@ class RowScorer:
 
         if learner is not self._prepared_by:
             self._prepared_by, self._prepared = learner, []  # Free the old copy first.
-            self._prepared += skip_failing_rows(
+            self._prepared += _rows.skip_failing_rows(
                 prepare, self.batches(self.rows, retries), self.note
             )
         found: list[tuple[Positions, RowLosses]] = []
         for batch, kept in self._prepared:  # noqa: B007
-            found += skip_failing_rows(score, [batch], self.note)
-        return gather_losses(found, rows)
+            found += _rows.skip_failing_rows(score, [batch], self.note)
+        return _rows.gather_losses(found, rows)

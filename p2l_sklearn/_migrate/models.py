@@ -11,6 +11,7 @@ import numpy as np
 from p2l_sklearn._fit.record import Fit, P2LEstimator, settings_of
 from p2l_sklearn._loop.loop import Goal, Schedule
 from p2l_sklearn._migrate.hashes import row_hashes_0_2_0
+from p2l_sklearn._model import tasks
 from p2l_sklearn._model.losses import (
     AbsoluteError,
     ClassLoss,
@@ -19,14 +20,6 @@ from p2l_sklearn._model.losses import (
     OneClass,
 )
 from p2l_sklearn._model.predictor import Predictor
-from p2l_sklearn._model.tasks import (
-    CLASSIFICATION,
-    MULTILABEL,
-    OUTLIERS,
-    REGRESSION,
-    TASKS,
-    Task,
-)
 
 State = dict[str, Any]
 
@@ -37,19 +30,19 @@ def _own(kind: type[Loss], state: State) -> Loss:
     return kind(state["given_name"] or f"loss {name}", state["threshold"], function)
 
 
-def _built_in(task: Task, name: str, state: State) -> Loss:
+def _built_in(task: tasks.Task, name: str, state: State) -> Loss:
     return replace(task.losses[name], threshold=state["threshold"])
 
 
 # Each class of loss that was stored, and how its state gives today's loss.
 _LOSSES: dict[str, Callable[[State], Loss]] = {
-    "Margin": partial(_built_in, CLASSIFICATION, "margin"),
-    "CrossEntropy": partial(_built_in, CLASSIFICATION, "cross_entropy"),
-    "LabelMargin": partial(_built_in, MULTILABEL, "margin"),
-    "LabelCrossEntropy": partial(_built_in, MULTILABEL, "cross_entropy"),
-    "AbsoluteError": partial(_built_in, REGRESSION, "auto"),
-    "QuantileError": partial(_built_in, REGRESSION, "quantile"),
-    "OutlierScore": partial(_built_in, OUTLIERS, "auto"),
+    "Margin": partial(_built_in, tasks.CLASSIFICATION, "margin"),
+    "CrossEntropy": partial(_built_in, tasks.CLASSIFICATION, "cross_entropy"),
+    "LabelMargin": partial(_built_in, tasks.MULTILABEL, "margin"),
+    "LabelCrossEntropy": partial(_built_in, tasks.MULTILABEL, "cross_entropy"),
+    "AbsoluteError": partial(_built_in, tasks.REGRESSION, "auto"),
+    "QuantileError": partial(_built_in, tasks.REGRESSION, "quantile"),
+    "OutlierScore": partial(_built_in, tasks.OUTLIERS, "auto"),
     "OwnLoss": partial(_own, Loss),
     "OwnClassLoss": partial(_own, ClassLoss),
     "OwnLabelLoss": partial(_own, LabelLoss),
@@ -75,11 +68,12 @@ class _Receiver:
 
 
 RECEIVERS = {
-    name: type(name, (_Receiver,), {}) for name in [*_LOSSES, *TASKS, *_RECORDS.split()]
+    name: type(name, (_Receiver,), {})
+    for name in [*_LOSSES, *tasks.TASKS, *_RECORDS.split()]
 }
 
 
-def upgrade(state: State, kind: type[P2LEstimator], task: Task) -> State:
+def upgrade(state: State, kind: type[P2LEstimator], task: tasks.Task) -> State:
     """Return a stored estimator's attributes as today's code keeps them."""
     threshold = state.pop("decision_threshold_", None)
     if "_loss" in state and "_seed" in state:
@@ -153,7 +147,7 @@ def _of_0_3_0(fit: State) -> State:
     }
 
 
-def _of_0_2_0(state: State, task: Task) -> State:
+def _of_0_2_0(state: State, task: tasks.Task) -> State:
     loss, columns, chosen = map(state.pop, ["_score", "_columns", "_choices"])
     rows, losses = state.pop("_witness", (np.empty(0, dtype=np.intp), np.empty(0)))
     model, classes = state.get("estimator_"), state.get("classes_", np.empty(0))
@@ -168,7 +162,7 @@ def _of_0_2_0(state: State, task: Task) -> State:
     }
 
 
-def _from_0_1_0(state: State, task: Task) -> None:
+def _from_0_1_0(state: State, task: tasks.Task) -> None:
     """Add what 0.2.0 stored. The choices are unknown, and only a replay reads them."""
     old, seed = state.pop("_loss"), state.pop("_seed")
     if (record := state.get("certificate_")) is None:
