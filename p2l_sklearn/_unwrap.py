@@ -11,15 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from p2l_sklearn._fit.enclosing import SEARCHES, ready_made_splits, why_not_countable
 from p2l_sklearn._fit.provenance import trained_before
 from p2l_sklearn._fit.record import ChargedSearch, Fit, P2LEstimator, fit_of
-from p2l_sklearn._fit.steps import check_steps_ahead, rejoined
-from p2l_sklearn._model.composite import (
-    changes_new_rows,
-    layers,
-    parts,
-    splits_by_group,
-    steps_ahead,
-    transform,
-)
+from p2l_sklearn._fit.steps import refusal, rejoined
+from p2l_sklearn._model import composite
 from p2l_sklearn.certificate import Certificate
 from p2l_sklearn.function import P2LResult
 
@@ -39,16 +32,15 @@ class Unwrapped(NamedTuple):
 
     def transformed(self, X: Any) -> Any:
         """Return X as it reaches the estimator."""
-        return transform(self.steps_ahead, X)
+        return composite.transform(self.steps_ahead, X)
 
     @property
     def certificate(self) -> Certificate:
         """The certificate that holds for the whole model."""
         own: Certificate = self.estimator.certificate_
         caveats = tuple(dict.fromkeys(own.caveats + self.caveats))
-        return replace(
-            own, n_candidates=own.n_candidates * self.n_candidates, caveats=caveats
-        )
+        count = own.n_candidates * self.n_candidates
+        return replace(own, n_candidates=count, caveats=caveats)
 
 
 def unwrap(model: Any) -> Unwrapped:
@@ -58,7 +50,7 @@ def unwrap(model: Any) -> Unwrapped:
     """
     steps: list[Any] = []
     searches, count, outside_frozen = [], 1, 1
-    for layer in layers(model):
+    for layer in composite.layers(model):
         if isinstance(layer, P2LEstimator):
             break
         if isinstance(layer, FrozenEstimator):
@@ -67,7 +59,7 @@ def unwrap(model: Any) -> Unwrapped:
         elif isinstance(layer, ChargedSearch):
             check_is_fitted(layer)
         elif isinstance(layer, Pipeline) and _holds_p2l(layer.steps[-1][1]):
-            steps += steps_ahead(layer)
+            steps += composite.steps_ahead(layer)
         elif type(layer).__name__ in SEARCHES:
             count *= _count_candidates(layer)
             searches.append(layer)
@@ -78,21 +70,24 @@ def unwrap(model: Any) -> Unwrapped:
     fit = fit_of(layer)
     if fit.steps_digest and steps:
         layer, steps = rejoined(layer, steps), []
-    check_steps_ahead(steps, layer)
+    if not all(map(composite.is_safe_ahead, steps)):  # They may have learnt its rows.
+        raise refusal("the fit did not see them", steps, layer)
     by_rows = searches if fit.certificate.unit == "row" else []
-    for search in filter(lambda search: splits_by_group(search.cv), by_rows):
+    for search in filter(lambda search: composite.splits_by_group(search.cv), by_rows):
         raise ValueError(
             f"No certificate holds: {type(search).__name__} splits by group, so the "
             "rows are related, but the fit counted rows. Fit it again with groups."
         )
-    frozen = [part for part in parts(steps) if isinstance(part, FrozenEstimator)]
+    frozen = [
+        part for part in composite.parts(steps) if isinstance(part, FrozenEstimator)
+    ]
     caveats = [trained_before(type(part.estimator).__name__) for part in frozen]
     uncounted = outside_frozen * math.ceil(count / fit.n_counted)
     return Unwrapped(layer, steps, uncounted, (*ready_made_splits(by_rows), *caveats))
 
 
 def _check_none_ahead_of_frozen(steps: list[Any]) -> None:
-    for step in filter(changes_new_rows, steps):
+    for step in filter(composite.changes_new_rows, steps):
         raise ValueError(
             f"No certificate holds: {type(step).__name__} changes the rows ahead "
             "of a FrozenEstimator, whose certificate is for the rows as its own "
@@ -103,7 +98,9 @@ def _check_none_ahead_of_frozen(steps: list[Any]) -> None:
 
 def _holds_p2l(model: Any) -> bool:
     inner = getattr(model, "best_estimator_", getattr(model, "estimator", None))
-    return any(isinstance(part, P2LEstimator) for part in parts([model, inner]))
+    return any(
+        isinstance(part, P2LEstimator) for part in composite.parts([model, inner])
+    )
 
 
 def _count_candidates(search: Any) -> int:
@@ -115,7 +112,8 @@ def _count_candidates(search: Any) -> int:
         )
     if why := why_not_countable(search):
         raise ValueError(f"No certificate holds. {why}")
-    # Those that raised are among them. A halving search lists some more than once.
+    # From the results, as the grid may have been changed since. Those that raised are
+    # among them. A halving search lists some more than once.
     return int(getattr(search, "n_candidates_", [len(search.cv_results_["params"])])[0])
 
 

@@ -179,7 +179,7 @@ TRICKS = {
             Trainee,
             "fast_losses",
             lambda f, self, rows, count: (
-                f(self, rows, len(rows)) if self._problem.templates.resumes else None
+                f(self, rows, len(rows)) if self.problem.templates.resumes else None
             ),
         ),
     ),

@@ -1,7 +1,5 @@
 """What a finished fit warns the user of."""
 
-import math
-
 import numpy as np
 
 from p2l_sklearn._fit.provenance import UNKNOWN_ROWS
@@ -28,31 +26,28 @@ _RATIO = 10
 _EXACT = 1e-6  # An error this small, as a share of its output's spread, counts as none.
 
 
-def concerns(problem: Problem, trainee: EstimatorTrainee, fit: Fit) -> list[str]:
+def concerns(trainee: EstimatorTrainee, fit: Fit) -> list[str]:
     """Say where the fit certifies less than the user will expect."""
     messages = [
         # Whoever passes initial_estimator vouches for it, so only readers need that.
         *(caveat for caveat in fit.certificate.caveats if caveat != UNKNOWN_ROWS),
         _refit_errors(trainee.refitter),
         raising_rows(trainee.scorer.first_error, fit.history, _ENCODER_ADVICE),
-        _forgotten_start(problem, trainee.refitter, fit.history),
-        _shortfall(problem, fit.history, fit.certificate),
-        _useless_cut_off(problem, fit),
-        _shared_width(problem, trainee),
+        _forgotten_start(trainee, fit),
+        _shortfall(fit),
+        _useless_cut_off(trainee.problem, fit),
+        _shared_width(trainee),
     ]
     return list(filter(None, messages))
 
 
-def bias_warning(problem: Problem, trainee: EstimatorTrainee) -> str:
+def bias_warning(trainee: EstimatorTrainee) -> str:
     """Return what ``predict_proba`` should say the first time, if anything."""
-    n_pretraining = len(problem.split.pretraining)
-    n_trained = len(trainee.trained_on)
+    templates, n_trained = trainee.problem.templates, len(trainee.trained_on)
+    n_pretraining = len(trainee.problem.split.pretraining)
     share = (n_trained - n_pretraining) / max(1, n_trained)
-    is_weighted = (
-        problem.reweights
-        and n_pretraining > 0
-        and follows_weights(final_estimator(problem.templates.first))
-    )
+    has_weights = templates.reweights and n_pretraining > 0
+    is_weighted = has_weights and follows_weights(final_estimator(templates.first))
     if is_weighted or share < _BIASING_SHARE:
         return ""
     return (
@@ -77,7 +72,7 @@ def raising_fits(errors: list[Exception], fits: str, result: str) -> str:
 
 def raising_rows(error: Exception | None, history: list[Round], advice: str) -> str:
     """Say that rows were picked because scoring them raised, if any were."""
-    count = sum(entry.losses.count(math.inf) for entry in history)
+    count = sum(entry.losses.count(np.inf) for entry in history)
     if error is None or not count:
         return ""
     return (
@@ -87,7 +82,7 @@ def raising_rows(error: Exception | None, history: list[Round], advice: str) -> 
     )
 
 
-def _refit_errors(refitter: Refitter) -> str | None:
+def _refit_errors(refitter: Refitter) -> str:
     notes = [raising_fits(refitter.errors, "fit(s) of the estimator", "model")]
     if refitter.is_constant:
         notes.append(
@@ -97,15 +92,13 @@ def _refit_errors(refitter: Refitter) -> str | None:
     return "\n".join(filter(None, notes))
 
 
-def _forgotten_start(
-    problem: Problem, refitter: Refitter, history: list[Round]
-) -> str | None:
-    if problem.templates.initial is None or len(problem.split.pretraining):
-        return None
-    was_replaced = refitter.n_cold_starts > 0
-    picked = sum(len(entry.picks) for entry in history[:-1])
-    if not was_replaced and picked + history[-1].n_failing <= history[0].n_failing:
-        return None
+def _forgotten_start(trainee: EstimatorTrainee, fit: Fit) -> str:
+    if trainee.problem.templates.initial is None or len(fit.pretraining):
+        return ""
+    picked = sum(len(entry.picks) for entry in fit.history[:-1])
+    is_worse = picked + fit.last_round.n_failing > fit.history[0].n_failing
+    if not (is_worse or trainee.refitter.n_cold_starts):  # A cold start replaces it.
+        return ""
     return (
         "With pretrain_size=0 the refits see only the picks, and the model has "
         "forgotten some or all of what initial_estimator knew. The certificate holds, "
@@ -113,35 +106,34 @@ def _forgotten_start(
     )
 
 
-def _shortfall(
-    problem: Problem, history: list[Round], certificate: Certificate
-) -> str | None:
-    target = certificate.target_risk
+def _shortfall(fit: Fit) -> str:
+    """Say why, if the certificate says nothing or next to nothing."""
+    certificate, target = fit.certificate, fit.certificate.target_risk
     if certificate.withdrawn:
         return f"Nothing is certified. {certificate.withdrawn}"
     if certificate.risk_bound < (_VACUOUS if target is None else 1):
-        return None
+        return ""
     if target is not None and certificate.stop_reason == "too_few_rows":
         of_class = " of target_class" * (certificate.target_class is not None)
         level = share_of(certificate.delta, certificate.n_candidates)
         return (
             f"Nothing is certified: target_risk={target} needs at least "
             f"{rows_needed(target, level):.9g} certifying {certificate.unit}s"
-            f"{of_class} at this "
-            f"confidence, and there are {certificate.n_samples}. Pass more rows, "
-            "lower pretrain_size, or raise target_risk or delta."
+            f"{of_class} at this confidence, and there are {certificate.n_samples}. "
+            "Pass more rows, lower pretrain_size, or raise target_risk or delta."
         )
-    remedies = ["a stronger estimator", "more rows"]
-    if problem.loss.threshold is not None:
-        remedies.append("a larger decision_threshold")
-    remedies.append(
-        "pick_budget for noisy data" if target is None else "a larger target_risk"
-    )
-    return (
-        f"{_outcome(certificate)} {_unscored(history)}Try {', '.join(remedies[:-1])} "
-        f"or {remedies[-1]}. Each try on these rows is another candidate: "
-        "see P2LSearch."
-    )
+    text = _outcome(certificate)
+    if count := sum(entry.losses.count(np.inf) for entry in fit.history):
+        text += (
+            f" {count} picks had an infinite loss: they raised when scored, gave NaN, "
+            "or had a label unknown to the model."
+        )
+    text += " Try a stronger estimator, more rows"
+    if fit.goal.threshold is not None:
+        text += ", a larger decision_threshold"
+    last = "pick_budget for noisy data" if target is None else "a larger target_risk"
+    text += f" or {last}."
+    return f"{text} Each try on these rows is another candidate: see P2LSearch."
 
 
 def _outcome(certificate: Certificate) -> str:
@@ -150,25 +142,10 @@ def _outcome(certificate: Certificate) -> str:
             f"The bound is vacuous: {rounded_up(certificate.risk_bound)}, with "
             f"{certificate.compression_size} of {certificate.n_samples} rows picked."
         )
-    method = REGIONS.get(certificate.region or "")
-    return (
-        f"target_risk={certificate.target_risk} was missed, so risk_bound_ is 1.0"
-        + (
-            f"; {method} is still certified."
-            if certificate.region_threshold is not None
-            else " and nothing is certified."
-        )
-    )
-
-
-def _unscored(history: list[Round]) -> str:
-    count = sum(entry.losses.count(math.inf) for entry in history)
-    return (
-        f"{count} picks had an infinite loss: they raised when scored, gave NaN, or "
-        "had a label unknown to the model. "
-        if count
-        else ""
-    )
+    missed = f"target_risk={certificate.target_risk} was missed, so risk_bound_ is 1.0"
+    if certificate.region_threshold is None:
+        return f"{missed} and nothing is certified."
+    return f"{missed}; {REGIONS.get(certificate.region or '')} is still certified."
 
 
 def _useless_cut_off(problem: Problem, fit: Fit) -> str:
@@ -203,8 +180,9 @@ def _useless_cut_off(problem: Problem, fit: Fit) -> str:
     )
 
 
-def _shared_width(problem: Problem, trainee: EstimatorTrainee) -> str:
+def _shared_width(trainee: EstimatorTrainee) -> str:
     """Say so, if one output's typical error is ten times another's."""
+    problem = trainee.problem
     y, rows = problem.table.y, problem.split.pretraining[:_SAMPLE_SIZE]
     is_plain = isinstance(problem.loss, AbsoluteError) and not problem.loss.scales
     if not is_plain or y[0].size == 1 or not len(rows):

@@ -14,13 +14,7 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 from sklearn.pipeline import Pipeline
 
 from p2l_sklearn._fit.record import P2LEstimator
-from p2l_sklearn._model.composite import (
-    clone_any,
-    final_estimator,
-    is_safe_ahead,
-    parts,
-    steps_ahead,
-)
+from p2l_sklearn._model import composite
 from p2l_sklearn._rows import library
 
 # The searches that list their candidates before they see a row, and how many.
@@ -60,7 +54,8 @@ def surroundings_of(estimator: Any, groups: Any) -> Surroundings:
     searches, count, withdrawn = [], 1, None
     for parent in parents_of(estimator):
         if parent.X is None and isinstance(parent.model, Pipeline):
-            if not all(map(is_safe_ahead, steps_ahead(parent.model))):
+            steps = composite.steps_ahead(parent.model)
+            if not all(map(composite.is_safe_ahead, steps)):
                 withdrawn = (
                     "The steps of a Pipeline were fitted on all rows, and "
                     f"{type(parent.model[-1]).__name__} stands between them and the "
@@ -82,28 +77,28 @@ def parents_of(estimator: Any) -> Iterator[Parent]:
     """Yield the parents from the innermost outward.
 
     Last may come a Pipeline with no X, whose last step has copies of the estimator
-    fitted, as OneVsRestClassifier does. A search's fits on folds claim nothing.
+    fitted, as OneVsRestClassifier does.
     """
-    child, frame, callers = estimator, inspect.currentframe(), []
+    child, frame = estimator, inspect.currentframe()
+    others: set[int] = set()  # The callers so far that are no parents.
     while frame and (frame := frame.f_back):
-        if frame.f_code.co_name in ("fit", "fit_predict"):
-            given = frame.f_locals
-            parent = given.get("self")
-            held = getattr(parent, "__dict__", {}).get("best_estimator_")
-            if (parent.steps[-1][1] if isinstance(parent, Pipeline) else held) is child:
-                yield Parent(
-                    parent, given.get("X"), given.get("y"), given.get("params", {})
-                )
-                child = parent
-            elif (
-                hasattr(parent, "cv")
-                and hasattr(parent, "refit")
-                and parent is not child
-            ):
-                return
-            elif isinstance(parent, Pipeline) and id(parent.steps[-1][1]) in callers:
-                yield Parent(parent, None, None, {})
-            callers.append(id(parent) if parent is not child else 0)
+        if frame.f_code.co_name not in ("fit", "fit_predict"):
+            continue
+        given = frame.f_locals
+        caller = given.get("self")
+        held = getattr(caller, "__dict__", {}).get("best_estimator_")
+        if isinstance(caller, Pipeline):
+            held = caller.steps[-1][1]
+        if held is child:
+            params = given.get("params", {})
+            yield Parent(caller, given.get("X"), given.get("y"), params)
+            child = caller
+        elif caller is not child:
+            if hasattr(caller, "cv") and hasattr(caller, "refit"):
+                return  # A search's fits on folds claim nothing.
+            if isinstance(caller, Pipeline) and id(held) in others:
+                yield Parent(caller, None, None, {})
+            others.add(id(caller))
 
 
 def why_not_countable(search: Any) -> str | None:
@@ -136,24 +131,18 @@ def ready_made_splits(searches: list[Any]) -> tuple[str, ...]:
 
 def _deltas(model: Any) -> set[Any]:
     """Return the deltas that the P2L estimator at the end of a model can end with."""
-    model = final_estimator(model)
+    model = composite.final_estimator(model)
     grids = getattr(model, "param_grid", getattr(model, "param_distributions", None))
     if grids is None:
         return {model.delta} if isinstance(model, P2LEstimator) else set()
-    relevant = [
-        {  # Two draws tell whether a distribution varies.
-            name: values.rvs(size=2, random_state=0)
-            if hasattr(values, "rvs")
-            else values
-            for name, values in grid.items()
+    deltas = set()
+    for grid in [grids] if isinstance(grids, Mapping) else grids:
+        relevant = {  # Two draws tell whether a distribution varies.
+            name: each.rvs(size=2, random_state=0) if hasattr(each, "rvs") else each
+            for name, each in grid.items()
             if name.endswith(("delta", "param_grid", "param_distributions"))
-            or any(hasattr(part, "fit") for part in parts(values))
+            or any(hasattr(part, "fit") for part in composite.parts(each))
         }
-        for grid in ([grids] if isinstance(grids, Mapping) else grids)
-    ]
-    return set().union(
-        *(
-            _deltas(clone_any(model.estimator).set_params(**clone_any(point)))
-            for point in ParameterGrid(relevant)
-        )
-    )
+        for point in map(composite.clone_any, ParameterGrid(relevant)):
+            deltas |= _deltas(composite.clone_any(model.estimator).set_params(**point))
+    return deltas

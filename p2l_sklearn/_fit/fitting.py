@@ -1,48 +1,40 @@
 """An estimator's ``fit``, step by step."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
-from sklearn.frozen import FrozenEstimator
 
+from p2l_sklearn import _isolation, _rows
 from p2l_sklearn._fingerprint import fingerprint, labels_fingerprint, row_hashes
-from p2l_sklearn._fit import record
-from p2l_sklearn._fit.arguments import (
-    FitArguments,
-    check_fit_params,
-    check_parameters,
-    check_seen,
-    check_units,
-    make_loss,
-    never_trains,
-    only_certifies,
-    route,
-)
+from p2l_sklearn._fit import arguments, provenance, record
+from p2l_sklearn._fit.arguments import FitArguments
 from p2l_sklearn._fit.concerns import bias_warning, concerns
 from p2l_sklearn._fit.enclosing import Surroundings
-from p2l_sklearn._fit.independence import check_copies, check_order
-from p2l_sklearn._fit.inputs import Table, check_rows, check_unusual_values, make_table
-from p2l_sklearn._fit.provenance import check_initial_rows, trained_part_caveats
-from p2l_sklearn._fit.scale import with_scale
+from p2l_sklearn._fit.inputs import check_rows, check_unusual_values, make_table
 from p2l_sklearn._fit.training import EstimatorTrainee, Problem
 from p2l_sklearn._fit.tuning import Forecasts, choose
-from p2l_sklearn._isolation import derive, draw_seed, each_warning_once, progress_bar
+from p2l_sklearn._isolation import derive
 from p2l_sklearn._loop.loop import Goal, Outcome, Schedule, run
-from p2l_sklearn._loop.split import Split, draw_split
-from p2l_sklearn._model.composite import final_estimator, is_net
-from p2l_sklearn._model.losses import Loss
-from p2l_sklearn._model.tasks import OUTLIERS, Task
-from p2l_sklearn._refit import refitter
-from p2l_sklearn._refit.learner import Learner
-from p2l_sklearn._rows import check_aligned, has_columns, library, plain_label
-from p2l_sklearn.bounds import share_of
+from p2l_sklearn._loop.split import Positions, draw_split
+from p2l_sklearn._model import composite
+from p2l_sklearn._model.losses import AbsoluteError
+from p2l_sklearn._model.tasks import OUTLIERS
+from p2l_sklearn._refit.refitter import make_template, make_templates
+from p2l_sklearn.bounds import Floats, share_of
 from p2l_sklearn.certificate import Round
+from p2l_sklearn.wrappers import AdaptedRegressor
 
 _SAMPLE_SIZE = 32
 _WIDE = 100  # Columns.
+_MOST_CLASSES = 15  # With a column for each pair, a cache of more is slower than none.
+_FEWEST_UNITS, _FOLDS = 10, 3
+_FLOOR = 0.2  # As a share of the mean error.
+# An output's unit is at least this many rounding errors. Otherwise the allowance for
+# rounding in an output that is predicted exactly would widen all the others.
+_LEAST_UNIT = 2000
 
 
 class Abandoned(Exception):
@@ -51,7 +43,7 @@ class Abandoned(Exception):
 
 def fit_estimator(
     estimator: record.P2LEstimator,
-    arguments: FitArguments,
+    given: FitArguments,
     around: Surroundings,
     to_beat: float = math.inf,
 ) -> list[str]:
@@ -59,9 +51,9 @@ def fit_estimator(
 
     A search may give its best bound yet. An error leaves an earlier fit as it was.
     """
-    problem = make_problem(estimator, arguments, around)  # Check, and split.
+    problem = make_problem(estimator, given, around)  # Check, and split.
     settings, split = problem.settings, problem.split
-    bar = progress_bar(settings.verbose, "Pick-to-Learn", " picks")
+    bar = _isolation.progress_bar(settings.verbose, "Pick-to-Learn", " picks")
 
     def on_round(history: list[Round]) -> None:
         last = history[-1]  # No bound is shown: only the last one is a certificate.
@@ -72,70 +64,72 @@ def fit_estimator(
             if trainee.certify(goal, so_far).risk_bound > to_beat:
                 raise Abandoned
 
-    with each_warning_once(), bar as show:
+    with _isolation.each_warning_once(), bar as show:
         trainee = EstimatorTrainee(problem, split)  # Pretrain.
         pretrain, learner = partial(EstimatorTrainee, problem), problem.templates.suited
         forecasts = Forecasts(split, pretrain, trainee.count_failing, learner)
         level = share_of(float(settings.delta), around.n_candidates)
         goal, schedule = choose(settings, problem.loss, level, forecasts)
         outcome = run(trainee, split.certifying, goal, schedule, on_round)  # Loop.
-        fit = _record(problem, trainee, goal, schedule, outcome)  # Certify.
-        messages = concerns(problem, trainee, fit)
-    record.keep_fit(
-        estimator, replace(fit, n_counted=around.n_counted), problem.table.X
-    )
+        fit = _record(trainee, goal, schedule, outcome)  # Certify.
+        messages = concerns(trainee, fit)
+    fit = replace(fit, n_counted=around.n_counted)
+    record.keep_fit(estimator, fit, problem.table.X)
     return messages
 
 
 def make_problem(
-    estimator: record.P2LEstimator, arguments: FitArguments, around: Surroundings
+    estimator: record.P2LEstimator, given: FitArguments, around: Surroundings
 ) -> Problem:
     """Check the parameters and the rows, split the rows, and fit any error scale."""
-    task = record.task_for(estimator, arguments.y)
-    caveats = check_parameters(estimator, task)
+    task = record.task_for(estimator, given.y)
+    caveats = arguments.check_parameters(estimator, task)
     settings = record.settings_of(estimator)
-    base, loss = record.base_of(settings, task), make_loss(settings, task)
-    X, y = check_rows(arguments.X, arguments.y, base, task)
-    arguments = route(settings, base, arguments._replace(y=y))
-    table = make_table(X, y, arguments.params, settings, base)
-    caveats += check_fit_params(table, arguments, base, task)
+    base, loss = record.base_of(settings, task), arguments.make_loss(settings, task)
+    X, y = check_rows(given.X, given.y, base, task)
+    given = arguments.route(settings, base, given._replace(y=y))
+    table = make_table(X, y, given.params, settings, base)
+    caveats += arguments.check_fit_params(table, given, base, task)
 
-    seed = draw_seed(settings.random_state)
+    seed, shuffle = _isolation.draw_seed(settings.random_state), settings.shuffle
     for name in ("groups", "seen"):
-        check_aligned(name, getattr(arguments, name), X)
-    units = check_units(arguments.groups, len(y), settings.shuffle)
-    seen = check_seen(arguments.seen, units, len(y))
-    split = draw_split(
-        units, settings.pretrain_size, settings.shuffle, derive(seed, 0), seen
-    )
-    inherited, overlap = check_initial_rows(
-        task.as_estimator(settings.initial_estimator), table, split
-    )
+        _rows.check_aligned(name, getattr(given, name), X)
+    units = arguments.check_units(given.groups, len(y), shuffle)
+    seen = arguments.check_seen(given.seen, units, len(y))
+    split = draw_split(units, settings.pretrain_size, shuffle, derive(seed, 0), seen)
+    initial = task.as_estimator(settings.initial_estimator)
+    inherited, overlap = provenance.check_initial_rows(initial, table, split)
     if task is OUTLIERS:  # Known outliers neither train nor certify.
         split = replace(split, left_out=y == -1)
-    if not (ranked := split.within(loss.ranked(y))).n:
-        if task is OUTLIERS:
-            raise ValueError(
-                "y marks all certifying rows as outliers. Pass normal ones."
-            )
+    ranked = split.within(loss.ranked(y))
+    if not ranked.n and task is OUTLIERS:
+        raise ValueError("y marks all certifying rows as outliers. Pass normal ones.")
+    if not ranked.n:
         raise ValueError(
             "No certifying row is of target_class. The labels in y are "
             f"{np.unique(y).tolist()[:20]}. Name one of them, with the same "
             "type, or pass more rows of that class."
         )
 
-    templates, reweights = _templates(settings, task, loss, table, split, seed)
+    # With a budget's few refits, a kernel's cache pays only where each value costs much.
+    is_narrow = _rows.has_columns(table.X) and table.X.shape[1] < _WIDE
+    may_cache = not table.params and (settings.pick_budget is None or not is_narrow)
+    may_cache &= len(task.classes(y[split.pretraining])) <= _MOST_CLASSES
+    base = None if arguments.never_trains(settings) else base
+    templates = make_templates(settings, base, task, loss, derive(seed, 1), may_cache)
     clones = [templates.first, templates.refit, settings.scale_estimator]
-    caveats += trained_part_caveats(clones, table.params) + overlap
-    if not only_certifies(settings):
+    caveats += provenance.trained_part_caveats(clones, table.params) + overlap
+    if not arguments.only_certifies(settings):
         check_unusual_values(table, split.pretraining, templates)
     hashes, withdrawn = row_hashes(X, y), around.withdrawn
     is_unseen = np.ones(len(y), dtype=bool) if seen is None else ~seen
-    if arguments.groups is None and not table.pairwise:
-        copied, doubts = check_copies(table, hashes, task, is_unseen)
+    if given.groups is None and not table.pairwise:
+        copied, doubts = provenance.check_copies(table, hashes, task, is_unseen)
         withdrawn, caveats = withdrawn or copied, caveats + doubts
-    if not settings.shuffle:
-        withdrawn = withdrawn or check_order(y, task, is_unseen)
+    if not shuffle:
+        withdrawn = withdrawn or provenance.check_order(y, task, is_unseen)
+    if len(inherited):  # Or isin would sort all the hashes for nothing.
+        inherited = np.unique(inherited[~np.isin(inherited, hashes)])
     problem = Problem(
         settings=settings,
         task=task,
@@ -144,14 +138,12 @@ def make_problem(
         all_certifying=split.certifying,
         loss=loss,
         templates=templates,
-        reweights=reweights,
         seed=seed,
-        hashes=hashes,
-        inherited=inherited,
+        known_rows=np.concatenate([hashes, inherited]),
         facts={
             "delta": float(settings.delta),
             "n_candidates": around.n_candidates,
-            "target_class": plain_label(settings.target_class),
+            "target_class": _rows.plain_label(settings.target_class),
             "caveats": [*caveats, *around.caveats],
             "withdrawn": withdrawn,
             "fingerprint": fingerprint(hashes),
@@ -159,57 +151,16 @@ def make_problem(
     )
     if settings.scale_estimator is None:
         return problem
-    with each_warning_once():
-        return with_scale(problem, arguments.groups)
-
-
-def _templates(
-    settings: record.P2LEstimator,
-    task: Task,
-    loss: Loss,
-    table: Table,
-    split: Split,
-    seed: int,
-) -> tuple[refitter.Templates, bool]:
-    """Decide how to refit, and whether with weights. No certifying row has a say."""
-    base, changes = record.base_of(settings, task), settings.refit_params or {}
-    initial = task.as_estimator(settings.initial_estimator)
-    initial = initial.estimator if isinstance(initial, FrozenEstimator) else initial
-    make: Callable[[], Learner] = partial(Learner, task, loss)
-    if never_trains(settings):
-        return refitter.Templates(None, None, initial, make), False
-    first = refitter.make_template(base, derive(seed, 1))
-    refit = refitter.make_template(base, derive(seed, 1), changes) if changes else first
-    reweights = refitter.choose_reweighting(first, settings.reweight, task)
-    is_plain = loss.reads_outputs_alone and not (table.params or changes or reweights)
-    # With a budget's few refits, a cache pays only where each value costs much.
-    is_narrow = has_columns(table.X) and table.X.shape[1] < _WIDE
-    is_plain &= settings.pick_budget is None or not is_narrow
-    suited = refitter.suited_learner(
-        first, is_plain, len(task.classes(table.y[split.pretraining]))
-    )
-    resumes = refitter.choose_resuming(first, suited, settings.warm_start, changes)
-    # A net needs its learner to convert X and y, and weights must reach the last step.
-    if resumes or reweights or is_net(final_estimator(first)):
-        may_restart = settings.warm_start == "auto" and not changes
-        make = partial(
-            refitter.learner_for, first, partial(suited, task, loss, may_restart)
-        )
-    return refitter.Templates(first, refit, initial, make, resumes, suited), reweights
+    with _isolation.each_warning_once():
+        return _with_scale(problem, given.groups)
 
 
 def _record(
-    problem: Problem,
-    trainee: EstimatorTrainee,
-    goal: Goal,
-    schedule: Schedule,
-    outcome: Outcome,
+    trainee: EstimatorTrainee, goal: Goal, schedule: Schedule, outcome: Outcome
 ) -> record.Fit:
-    certificate = trainee.certify(goal, outcome)
-    predictor, inherited = trainee.finish(outcome), problem.inherited
+    problem, certificate = trainee.problem, trainee.certify(goal, outcome)
+    predictor = trainee.finish(outcome)
     sample = problem.split.certifying[:_SAMPLE_SIZE].copy()
-    if len(inherited):  # Or isin would sort all the hashes for nothing.
-        inherited = np.unique(inherited[~np.isin(inherited, problem.hashes)])
     return record.Fit(
         predictor=replace(predictor, region_threshold=certificate.region_threshold),
         certificate=certificate,
@@ -219,15 +170,66 @@ def _record(
         seed=problem.seed,
         goal=goal,
         schedule=schedule,
-        reweights=problem.reweights,
+        reweights=problem.templates.reweights,
         n_rows=len(problem.table.y),
         pretraining=problem.split.pretraining.copy(),
         certifying=np.sort(problem.all_certifying),
         picks=outcome.picks,
         sample_rows=sample,
         sample_losses=trainee.losses(sample).losses,
-        known_rows=np.concatenate([problem.hashes, inherited]),
+        known_rows=problem.known_rows,
         labels_fingerprint=labels_fingerprint(problem.table.y),
         is_polars=library(problem.table.X) == "polars",
-        bias_warning=bias_warning(problem, trainee),
+        bias_warning=bias_warning(trainee),
     )
+
+
+def _with_scale(problem: Problem, groups: Any) -> Problem:
+    """Divide the error by its forecast size, learnt on the pretraining rows alone."""
+    split, table = problem.split, problem.table
+    if len(split.pretraining_units) < _FEWEST_UNITS:
+        raise ValueError(
+            f"scale_estimator needs at least {_FEWEST_UNITS} pretraining "
+            f"{split.units.name}s to learn the errors from. Raise pretrain_size."
+        )
+    template = make_template(problem.settings.scale_estimator, derive(problem.seed, 3))
+    rows, errors, epsilon = _out_of_fold_errors(problem)
+    units, floor = np.ones(1), _FLOOR * float(errors.mean()) or 1.0
+    if errors.shape[1] > 1:
+        # Each is fitted in units of its mean error, which suits fixed settings.
+        largest = np.abs(table.y[rows].reshape(errors.shape), dtype=float).max(axis=0)
+        units = np.maximum(errors.mean(axis=0), _LEAST_UNIT * epsilon * largest)
+        units, floor = np.where(units == 0, 1.0, units), _FLOOR
+    groups = None if groups is None else np.ravel(groups)[rows]
+    tags = composite.tags_of(composite.final_estimator(template)).target_tags
+
+    def fit(y: Floats) -> Any:
+        model = composite.clone_any(template)
+        params = composite.addressed(model, {}, groups)
+        X = table.training_list(rows).X
+        known = _rows.categories_of(X) if composite.reads_categories(model) else {}
+        prepare = partial(_rows.with_categories, categories=known)
+        with _isolation.global_seeds(derive(problem.seed, 4)):
+            model.fit(prepare(X), y if tags.single_output else y[:, None], **params)
+        return AdaptedRegressor(model, (), prepare) if known else model
+
+    loss = AbsoluteError("scaled error", problem.loss.threshold, floor=floor)
+    scales, sizes = tuple(map(fit, (errors / units).T)), tuple(units.tolist())
+    return replace(problem, loss=replace(loss, scales=scales, units=sizes))
+
+
+def _out_of_fold_errors(problem: Problem) -> tuple[Positions, Floats, float]:
+    """Return the rows that could be scored, their errors, and the model's precision."""
+    table, found = problem.table, []
+    for fold in problem.split.folds(_FOLDS):
+        trainee = EstimatorTrainee(problem, fold)
+        trainee.refitter.raise_if_never_fitted()
+        held = fold.units.members(fold.certifying)
+        found.append((held, trainee.absolute_errors(held)))
+    with trainee.seeded():
+        predictor = trainee.predictor
+        sample = predictor.inputs(_rows.take(table.X, held[:2]))
+        epsilon, _ = problem.loss.precision(predictor.model, sample, table.y[held])
+    rows, errors = map(np.concatenate, zip(*found, strict=True))
+    is_finite = np.isfinite(errors).all(axis=1)
+    return rows[is_finite], errors[is_finite], epsilon

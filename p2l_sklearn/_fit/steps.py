@@ -24,36 +24,20 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 from p2l_sklearn import _rows
 from p2l_sklearn._fingerprint import are_equal
+from p2l_sklearn._fit import record
 from p2l_sklearn._fit.arguments import FitArguments, check_parameters, make_loss
 from p2l_sklearn._fit.enclosing import Parent, Surroundings, surroundings_of
-from p2l_sklearn._fit.record import (
-    Fit,
-    P2LEstimator,
-    base_of,
-    fit_of,
-    forget_fit,
-    keep_fit,
-    settings_of,
-    task_for,
-)
+from p2l_sklearn._fit.record import Fit, P2LEstimator
 from p2l_sklearn._isolation import Attempt, global_seeds, holding_warnings
-from p2l_sklearn._model.composite import (
-    changes_new_rows,
-    clone_any,
-    has_unknown_code,
-    is_safe_ahead,
-    is_trained,
-    parts,
-    requested,
-    steps_ahead,
-    tags_of,
-    transform,
-)
+from p2l_sklearn._loop.split import Positions
+from p2l_sklearn._model import composite
+from p2l_sklearn._model.composite import clone_any, is_safe_ahead, parts, transform
 from p2l_sklearn._model.digest import digest_of_model
 from p2l_sklearn._model.losses import OneClass
 from p2l_sklearn._refit.refitter import follows_types
 from p2l_sklearn.wrappers import Adapter, CutOffClassifier, CutOffDetector
 
+Pipelines = Sequence[Parent]  # Outermost first.
 _PROBED_ROWS = 200
 _COPIES = ("copy", "copy_X", "copy_x")
 
@@ -70,10 +54,10 @@ def within_surroundings(
     around, estimators = surroundings_of(owner, arguments.groups), candidates or [owner]
     arguments = arguments._replace(groups=around.groups)
     if steps := _steps_of(around.pipelines):
-        forget_fit(owner)  # The steps that an earlier fit relied on have changed.
+        record.forget_fit(owner)  # An earlier fit relied on steps that have changed.
         why = _obstacle(around.pipelines, estimators)
         if why and not all(map(is_safe_ahead, steps)):
-            raise _refusal(why, steps, estimators[0])
+            raise refusal(why, steps, estimators[0])
     if steps and not why:
         arguments = _raw_arguments(arguments, around.pipelines)
     else:
@@ -81,42 +65,41 @@ def within_surroundings(
     try:
         yield around, arguments
     except KeyboardInterrupt:  # No earlier figure may pass for that of this fit.
-        forget_fit(owner)
+        record.forget_fit(owner)
         raise
 
 
-def _obstacle(
-    pipelines: Sequence[Parent], estimators: list[P2LEstimator]
-) -> str | None:
+def _obstacle(pipelines: Pipelines, estimators: list[P2LEstimator]) -> str | None:
+    """Say why the steps can't be fitted again inside the estimators, if they can't."""
     steps, (outermost, X, y, _) = _steps_of(pipelines), pipelines[0]
     for name in ("initial_estimator", "scale_estimator"):
         if any(getattr(each, name) is not None for each in estimators):
             return f"{name} would depend on them"
-    if any(tags_of(each).input_tags.pairwise for each in (outermost, *estimators)):
+    tags = map(composite.tags_of, [outermost, *estimators])
+    if any(each.input_tags.pairwise for each in tags):
         return "a precomputed kernel has a column for each row of the fit"
-    for parent in pipelines:
-        if type(parent.model).fit.__module__.split(".")[0] not in (
-            "sklearn",
-            "imblearn",
-        ):
-            return f"{type(parent.model).__name__} has a fit method of its own"
+    for kind in [type(parent.model) for parent in pipelines]:
+        if kind.fit.__module__.split(".")[0] not in ("sklearn", "imblearn"):
+            return f"{kind.__name__} has a fit method of its own"
     if isinstance(X, Iterator):
         return "X is an iterator, which they have used up. Pass list(X)"
     with Attempt() as attempt:
-        kept = next(filter(_keeps_state, parts(clone_any(steps))), None)
-    if attempt.error or kept is not None:
+        keeps_state = any(map(_keeps_state, parts(clone_any(steps))))
+    if attempt.error or keeps_state:
         return "a clone of one can't be made, or keeps what it has learnt"
-    flags = [vars(p).get(k) for p in parts(steps) if hasattr(p, "fit") for k in _COPIES]
-    works_in_place = any(flag is False for flag in flags)
-    if works_in_place or has_unknown_code(steps):
-        X, y = _rows.indexable(X), None if y is None else _rows.indexable(y)
-        gets_x = works_in_place and not isinstance(steps[0], ColumnTransformer)
-        with holding_warnings(), global_seeds(0):
-            if gets_x or _changes_rows(pipelines, X, y):
-                return "one has changed X in place. Load X again, and have it copy X"
-            if len({_filled_in(pipelines, X, y, first) for first in (0, 1)}) > 1:
-                return "one keeps what it has learnt in a parameter"
-    return None
+    settings = [vars(part) for part in parts(steps) if hasattr(part, "fit")]
+    in_place = any(each.get(name) is False for each in settings for name in _COPIES)
+    if not (in_place or composite.has_unknown_code(steps)):
+        return None
+    # What else the steps do shows only when they are tried, on a few rows.
+    X, y = _rows.indexable(X), _rows.indexable(y)
+    rows = np.arange(_rows.n_rows(X) or 0)[:_PROBED_ROWS]
+    gets_x = in_place and not isinstance(steps[0], ColumnTransformer)
+    with holding_warnings(), global_seeds(0):
+        if gets_x or _changes_rows(pipelines, X, y, rows):
+            return "one has changed X in place. Load X again, and have it copy X"
+        even, odd = (_filled_in(pipelines, X, y, rows[i::2]) for i in (0, 1))
+    return None if even == odd else "one keeps what it has learnt in a parameter"
 
 
 def _keeps_state(clone: Any) -> bool:
@@ -125,21 +108,18 @@ def _keeps_state(clone: Any) -> bool:
     if not hasattr(clone, "get_params"):  # It was copied whole.
         return bool(vars(clone))
     own = getattr(type(clone), "__sklearn_clone__", None)
-    is_special = own is not BaseEstimator.__sklearn_clone__
-    return getattr(clone, "prefit", False) or (is_special and is_trained(clone))
+    is_kept = own is not BaseEstimator.__sklearn_clone__ and composite.is_trained(clone)
+    return getattr(clone, "prefit", False) or is_kept
 
 
-def _changes_rows(pipelines: Sequence[Parent], X: Any, y: Any) -> bool:
+def _changes_rows(pipelines: Pipelines, X: Any, y: Any, rows: Positions) -> bool:
     """Try the steps on copies of a few rows, and see if those change.
 
     X has had any change already, and a second one may do nothing. So clones are tried
     on mixed-up columns too, and a step that has learnt something may not return X.
     """
-    rows, steps = (
-        np.arange(_rows.n_rows(X) or 0)[:_PROBED_ROWS],
-        deepcopy(_steps_of(pipelines)),
-    )
-    sample = deepcopy(_rows.take(X, rows))
+    steps, original = deepcopy(_steps_of(pipelines)), _rows.take(X, rows)
+    sample = deepcopy(original)
     with Attempt() as attempt:  # A column may be gone that the steps need.
         first = steps[0]
         while isinstance(first, Pipeline):
@@ -149,25 +129,20 @@ def _changes_rows(pipelines: Sequence[Parent], X: Any, y: Any) -> bool:
         if has_learnt and transform([first], sample) is sample:
             return True
         transform(steps, sample)
-    if attempt.error or not are_equal(sample, _rows.take(X, rows)):
+    if attempt.error or not are_equal(sample, original):
         return True
     for has_gaps in (False, True):
-        before = deepcopy(sample := _mixed_up(deepcopy(_rows.take(X, rows)), has_gaps))
-        with Attempt():
-            _around(pipelines, None).fit(
-                sample, None if y is None else _rows.take(y, rows)
-            )
+        sample = _mixed_up(deepcopy(original), has_gaps)
+        before = deepcopy(sample)
+        _try_fit(_around(pipelines, None), sample, y, rows)
         if not are_equal(before, sample):
             return True
     return False
 
 
-def _filled_in(pipelines: Sequence[Parent], X: Any, y: Any, first: int) -> str:
-    """Fit clones on every other row, and show what their optional settings become."""
-    head, rows = (
-        _around(pipelines, None),
-        np.arange(_rows.n_rows(X) or 0)[first:_PROBED_ROWS:2],
-    )
+def _filled_in(pipelines: Pipelines, X: Any, y: Any, rows: Positions) -> str:
+    """Fit clones on these rows, and show what their optional settings become."""
+    head = _around(pipelines, None)
     optional = [
         (part, name)
         for part in parts(head)
@@ -177,10 +152,14 @@ def _filled_in(pipelines: Sequence[Parent], X: Any, y: Any, first: int) -> str:
     ]
     for part, name in optional:
         setattr(part, name, None)
-    with Attempt():
-        if optional:
-            head.fit(_rows.take(X, rows), None if y is None else _rows.take(y, rows))
+    if optional:
+        _try_fit(head, _rows.take(X, rows), y, rows)
     return re.sub("0x[0-9a-f]+", "", repr([getattr(*each) for each in optional]))
+
+
+def _try_fit(head: Pipeline, sample: Any, y: Any, rows: Positions) -> None:
+    with Attempt():
+        head.fit(sample, None if y is None else _rows.take(y, rows))
 
 
 def _mixed_up(X: Any, has_gaps: bool) -> Any:
@@ -196,18 +175,14 @@ def _mixed_up(X: Any, has_gaps: bool) -> Any:
     return X
 
 
-def with_steps(estimator: P2LEstimator, pipelines: Sequence[Parent]) -> P2LEstimator:
+def with_steps(estimator: P2LEstimator, pipelines: Pipelines) -> P2LEstimator:
     """Return an estimator with clones of any earlier steps in its base."""
     if not pipelines:
         return estimator
-    task = task_for(estimator, pipelines[0].y)
+    task = record.task_for(estimator, pipelines[0].y)
     check_parameters(estimator, task)  # So that an error names the user's own base.
-    whole, base, prefix = (
-        settings_of(estimator),
-        base_of(estimator, task),
-        _prefix(pipelines),
-    )
-    whole.estimator = _around(pipelines, base)
+    whole, base = record.settings_of(estimator), record.base_of(estimator, task)
+    whole.estimator, prefix = _around(pipelines, base), _prefix(pipelines)
     if whole.refit_params:
         whole.refit_params = {prefix + k: v for k, v in whole.refit_params.items()}
     if callable(whole.loss):
@@ -216,9 +191,7 @@ def with_steps(estimator: P2LEstimator, pipelines: Sequence[Parent]) -> P2LEstim
     return whole
 
 
-def _raw_arguments(
-    arguments: FitArguments, pipelines: Sequence[Parent]
-) -> FitArguments:
+def _raw_arguments(arguments: FitArguments, pipelines: Pipelines) -> FitArguments:
     """Return the outermost Pipeline's rows, and the fit parameters of all steps."""
     _, X, y, given = pipelines[0]
     params = for_last_step(arguments.params, _prefix(pipelines))
@@ -226,15 +199,13 @@ def _raw_arguments(
         if get_config()["enable_metadata_routing"]:
             # As they were given: transform_input has passed some through the steps.
             steps = Pipeline([*parent.model.steps[:-1], ("last", "passthrough")])
-            names = (requested(steps, given) | params.keys()) & given.keys()
+            names = (composite.requested(steps, given) | params.keys()) & given.keys()
             params |= {name: given[name] for name in names}
         else:
             own = f"{parent.model.steps[-1][0]}__"
-            params |= {
-                _prefix(pipelines[:index]) + name: value
-                for name, value in parent.params.items()
-                if not name.startswith(own)
-            }
+            for name, value in parent.params.items():
+                if not name.startswith(own):
+                    params[_prefix(pipelines[:index]) + name] = value
     return arguments._replace(X=X, y=y, params=params)
 
 
@@ -246,13 +217,13 @@ def for_last_step(params: dict[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def hand_back(
-    whole: P2LEstimator, estimator: P2LEstimator, pipelines: Sequence[Parent]
+    whole: P2LEstimator, estimator: P2LEstimator, pipelines: Pipelines
 ) -> None:
     """Share out a finished fit between the Pipelines' own steps and the estimator."""
     if not pipelines:
         return
-    fit, X = fit_of(whole), _rows.indexable(pipelines[0].X)
-    depth = _depth(base_of(estimator, fit.predictor.task))
+    fit, X = record.fit_of(whole), _rows.indexable(pipelines[0].X)
+    depth = _depth(record.base_of(estimator, fit.predictor.task))
     fitted, last = _split(fit.predictor.model, depth)
     twins = iter(fitted)
     for parent in pipelines if fitted else ():  # A constant model has no steps.
@@ -261,10 +232,8 @@ def hand_back(
 
     steps, raw = _steps_of(pipelines), fit.predictor.categories
     trained = np.concatenate([fit.pretraining, fit.picks[: fit.certificate.n_trained]])
-    sample = _rows.take(
-        X, trained if raw else np.concatenate([trained, fit.certifying])[:2]
-    )
-    inputs = transform(steps, _rows.with_categories(sample, raw))
+    rows = trained if raw else np.concatenate([trained, fit.certifying])[:2]
+    inputs = transform(steps, _rows.with_categories(_rows.take(X, rows), raw))
     categories = _rows.categories_of(inputs) if raw else {}
     if raw:  # The Pipeline will hand its steps new rows with categories of their own.
         is_alike = False
@@ -274,21 +243,17 @@ def hand_back(
             is_alike = are_equal(as_scored, as_served) and not follows_types(steps, X)
         if not is_alike:
             why = "their output depends on which categories a column's type lists"
-            raise _refusal(why, steps, estimator)
+            raise refusal(why, steps, estimator)
     fit = _with_model(fit, last, estimator.loss, categories)
-    digest = digest_of_model(list(filter(changes_new_rows, steps)))
-    keep_fit(
-        estimator,
-        replace(
-            fit, prefix=_prefix(pipelines), steps_digest=digest, raw_categories=raw
-        ),
-        inputs,
-    )
+    digest = digest_of_model(list(filter(composite.changes_new_rows, steps)))
+    fit = replace(fit, steps_digest=digest, raw_categories=raw)
+    record.keep_fit(estimator, replace(fit, prefix=_prefix(pipelines)), inputs)
 
 
 def rejoined(estimator: P2LEstimator, steps: list[Any]) -> P2LEstimator:
     """Undo :func:`hand_back`: return an estimator that takes the raw rows."""
-    fit, steps = fit_of(estimator), list(filter(changes_new_rows, steps))
+    fit = record.fit_of(estimator)
+    steps = list(filter(composite.changes_new_rows, steps))
     if digest_of_model(steps) != fit.steps_digest:
         raise ValueError(
             "No certificate holds: the steps ahead of the P2L estimator are not as its "
@@ -302,7 +267,7 @@ def rejoined(estimator: P2LEstimator, steps: list[Any]) -> P2LEstimator:
     else:
         model = _joined(steps, model, fit)
     whole = copy(fit.settings)
-    keep_fit(whole, _with_model(fit, model, whole.loss, fit.raw_categories))
+    record.keep_fit(whole, _with_model(fit, model, whole.loss, fit.raw_categories))
     for name in ("n_features_in_", "feature_names_in_"):
         if hasattr(first := [*steps, estimator][0], name):
             setattr(whole, name, getattr(first, name))
@@ -315,15 +280,12 @@ def _joined(steps: list[Any], model: Any, fit: Fit) -> Any:
 
 
 def _with_model(fit: Fit, model: Any, given_loss: Any, categories: Any) -> Fit:
-    loss = replace(
-        fit.predictor.loss, function=given_loss if callable(given_loss) else None
-    )
+    function = given_loss if callable(given_loss) else None
+    loss = replace(fit.predictor.loss, function=function)
     if isinstance(model, CutOffClassifier):
         model.loss = cast(OneClass, loss)
-    return replace(
-        fit,
-        predictor=replace(fit.predictor, model=model, loss=loss, categories=categories),
-    )
+    predictor = replace(fit.predictor, model=model, loss=loss, categories=categories)
+    return replace(fit, predictor=predictor)
 
 
 def _on_last_step(loss: Any, depth: int, model: Any, X: Any, y: Any) -> Any:
@@ -340,7 +302,7 @@ def _split(model: Any, depth: int) -> tuple[list[Any], Any]:
         steps, model.estimator = _split(model.estimator, depth)
         return steps, model
     steps, last = _split(model.steps[-1][1], depth)
-    return steps_ahead(model) + steps, last
+    return composite.steps_ahead(model) + steps, last
 
 
 def _depth(model: Any) -> int:
@@ -349,41 +311,30 @@ def _depth(model: Any) -> int:
     return 1 + _depth(model.steps[-1][1]) if isinstance(model, Pipeline) else 0
 
 
-def _around(pipelines: Sequence[Parent], model: Any) -> Any:
+def _around(pipelines: Pipelines, model: Any) -> Any:
     """Put a model at the end of unfitted copies of the Pipelines."""
     for parent in reversed(pipelines):
         twin = clone_any(parent.model)
-        twin.steps[-1], twin.memory, twin.verbose = (
-            (twin.steps[-1][0], model),
-            None,
-            False,
-        )
+        twin.steps[-1] = twin.steps[-1][0], model
+        twin.memory, twin.verbose = None, False
         model = twin
     return model
 
 
-def _steps_of(pipelines: Sequence[Parent]) -> list[Any]:
-    return [step for parent in pipelines for step in steps_ahead(parent.model)]
+def _steps_of(pipelines: Pipelines) -> list[Any]:
+    return [step for parent in pipelines for _, step in parent.model.steps[:-1]]
 
 
-def _prefix(pipelines: Sequence[Parent]) -> str:
+def _prefix(pipelines: Pipelines) -> str:
     return "".join(f"{parent.model.steps[-1][0]}__" for parent in pipelines)
 
 
-def check_steps_ahead(steps: list[Any], estimator: P2LEstimator) -> None:
-    """Raise if a step that the fit did not take over may have learnt from its rows."""
-    if not all(map(is_safe_ahead, steps)):
-        raise _refusal("the fit did not see them", steps, estimator)
-
-
-def _refusal(why: str, steps: list[Any], estimator: P2LEstimator) -> ValueError:
+def refusal(why: str, steps: list[Any], estimator: P2LEstimator) -> ValueError:
     """Say why, with the line of code that moves the steps inside the estimator."""
     first = next((i for i, step in enumerate(steps) if not is_safe_ahead(step)), 0)
-    *names, base = (
-        " ".join(repr(part).split()) for part in [*steps, base_of(estimator)]
-    )
-    inside = ", ".join([*names[first:], base])
-    line = f"{type(estimator).__name__}(make_pipeline({inside}))"
+    models = [*steps, record.base_of(estimator)]
+    names = [" ".join(repr(model).split()) for model in models]
+    line = f"{type(estimator).__name__}(make_pipeline({', '.join(names[first:])}))"
     line = f"make_pipeline({', '.join([*names[:first], line])})" if first else line
     return ValueError(
         f"No certificate holds: {type(steps[first]).__name__} was fitted on all rows, "

@@ -57,9 +57,8 @@ class Forecasts:
     def own_failures(self) -> float:
         """Return how often the pretrained model fails a sample of its own rows."""
         sample = self.split.pretraining_units[:_SAMPLE]
-        if len(sample) < _FEWEST_ROWS:
-            return 0.0
-        return self.count_failing(sample) / len(sample)
+        count = len(sample)
+        return self.count_failing(sample) / count if count >= _FEWEST_ROWS else 0.0
 
     def risk(self) -> float:
         """Forecast the pretrained model's risk from one split, of a bounded size."""
@@ -83,15 +82,11 @@ class Forecasts:
             max_rounds=schedule.max_rounds and schedule.max_rounds // _FOLDS,
             most_picks=most and round(most * count / _FOLDS / self.split.n),
         )
+        goal, picks = Goal(bound="one-sided"), 0
         with Attempt():
-            picks = sum(
-                len(
-                    run(
-                        self.pretrain(f), f.certifying, Goal(bound="one-sided"), faster
-                    ).picks
-                )
-                for f in self.split.folds(_FOLDS)
-            )
+            for fold in self.split.folds(_FOLDS):
+                outcome = run(self.pretrain(fold), fold.certifying, goal, faster)
+                picks += len(outcome.picks)
             return round(_SHRINKAGE * picks / count * self.split.n)
         return None
 
@@ -104,45 +99,33 @@ def choose(
     ``settings`` has the loop's parameters, and ``level`` is the fit's share of delta.
     """
     n, budget, target = forecasts.split.n, settings.pick_budget, settings.target_risk
-    goal = Goal(
-        bound=settings.bound,
-        threshold=loss.threshold,
-        finds_threshold=loss.finds_threshold,
-    )
+    goal = partial(Goal, threshold=loss.threshold, finds_threshold=loss.finds_threshold)
+    given = None  # The user's own schedule.
+    if settings.picks_per_round != "auto":
+        given = Schedule(least=settings.picks_per_round, max_rounds=settings.max_rounds)
     if target is None and not loss.finds_threshold:
         if budget is None:
-            schedule = _given(settings) or _open_ended(settings, forecasts)
-            forecast = forecasts.size(schedule) if goal.bound == "focused" else None
-            return replace(goal, forecast=forecast), schedule
-        budget = min(
-            _automatic_budget(forecasts) if budget == "auto" else budget, n - 1
-        )
-        schedule = _given(settings) or _in_rounds(settings, int(budget))
-        budget = _picks_allowed(schedule, int(budget))
-        return replace(
-            goal, bound="budget", pick_budget=budget, most_refitted=budget
-        ), schedule
+            schedule = given or _open_ended(settings, forecasts)
+            forecast = forecasts.size(schedule) if settings.bound == "focused" else None
+            return goal(bound=settings.bound, forecast=forecast), schedule
+        wanted = _automatic_budget(forecasts) if budget == "auto" else int(budget)
+        schedule = given or _in_rounds(settings, min(wanted, n - 1))
+        most = _picks_allowed(schedule, min(wanted, n - 1))
+        return goal(bound="budget", pick_budget=most, most_refitted=most), schedule
 
     target = float(target or (0.05 if isinstance(loss, OutlierScore) else 0.1))
     size = target_size(target, n, level)
-    goal = replace(goal, bound="binomial", target_risk=target, size=size)
+    goal = partial(goal, bound="binomial", target_risk=target, size=size)
     if budget is None and not loss.finds_threshold:
-        schedule = _given(settings) or _open_ended(settings, forecasts)
-        return replace(goal, most_refitted=max(size - 1, 0)), schedule
+        schedule = given or _open_ended(settings, forecasts)
+        return goal(most_refitted=max(size - 1, 0)), schedule
     wanted = int(_REFITTED_SHARE * size if budget in (None, "auto") else budget)
     most = max(min(wanted, size - 1), 0)
-    goal = replace(
-        goal, most_refitted=most, pick_budget=None if budget is None else most
-    )
-    rounds = _THRESHOLD_ROUNDS if budget is None else None
-    return goal, _given(settings) or _in_rounds(settings, most, rounds)
-
-
-def _given(settings: Any) -> Schedule | None:
-    """Return the user's own schedule, if there is one."""
-    if settings.picks_per_round == "auto":
-        return None
-    return Schedule(least=settings.picks_per_round, max_rounds=settings.max_rounds)
+    if budget is None:
+        schedule = given or _in_rounds(settings, most, _THRESHOLD_ROUNDS)
+        return goal(most_refitted=most), schedule
+    schedule = given or _in_rounds(settings, most)
+    return goal(most_refitted=most, pick_budget=most), schedule
 
 
 def _in_rounds(settings: Any, picks: int, rounds: int | None = None) -> Schedule:
@@ -165,14 +148,12 @@ def _open_ended(settings: Any, forecasts: Forecasts) -> Schedule:
         return schedule(least=count, most_picks=rounds * count)
     most = None  # With few pretraining rows, the model learns mostly from picks.
     if 2 * m >= n:
-        most = max(
-            _ALWAYS_ALLOWED, round((_MOST_PICKED_COLD if is_cold else _MOST_PICKED) * n)
-        )
+        picked = _MOST_PICKED_COLD if is_cold else _MOST_PICKED
+        most = max(_ALWAYS_ALLOWED, round(picked * n))
         # One trial fit shows whether many small rounds would only reach that limit.
         has_trial = is_large and (learner.is_slow or n < learner.has_trial_below)
-        if has_trial and forecasts.risk() * n >= max(
-            most, min(_NOISY_COUNT, 1.5 * most)
-        ):
+        too_many = max(most, min(_NOISY_COUNT, 1.5 * most))
+        if has_trial and forecasts.risk() * n >= too_many:
             return schedule(least=math.ceil(most / _NOISY_ROUNDS_COLD), most_picks=most)
     return schedule(
         least=max(1, m // 500),  # Fewer barely move a model fitted on so many rows.

@@ -54,28 +54,27 @@ def verified_losses(fit: Fit, X: Any, y: NDArray[Any]) -> RowLosses:
 
     A row fails here as the certificate defines it, by any threshold that was found.
     """
-    if isinstance(fit.predictor.model, ConstantClassifier) and not (
-        len(fit.pretraining) or len(fit.history) > 1
-    ):
+    had_rows = len(fit.pretraining) or len(fit.history) > 1
+    if isinstance(fit.predictor.model, ConstantClassifier) and not had_rows:
         raise ValueError(
             "The model was fitted on no rows, so there is nothing to report on. Raise "
             "pretrain_size or max_rounds, or pass a trained initial_estimator."
         )
     scored = fit.predictor.losses(X, y, fit.certifying)
-    fails = scored.fails
+    found = scored
     if fit.predictor.loss.finds_threshold and fit.threshold is not None:
-        fails = fails | (scored.losses > fit.threshold)
+        found = RowLosses(scored.fails | (scored.losses > fit.threshold), scored.losses)
     tolerance = rounding_tolerance(fit, X, y)
     if not (
         _agrees_with_itself(fit, y)
         and _has_same_losses(fit, scored, tolerance)
-        and _has_same_failures(fit, RowLosses(fails, scored.losses), y, tolerance)
+        and _has_same_failures(fit, found, y, tolerance)
     ):
         raise ValueError(
             "The model has changed since its fit: it no longer scores its "
             "certifying rows as it did. Fit it again."
         )
-    return RowLosses(fails, scored.losses)
+    return found
 
 
 def rounding_tolerance(fit: Fit, X: Any, y: NDArray[Any]) -> float:
@@ -132,14 +131,14 @@ def _has_same_failures(
     is_near = np.zeros(len(rows), dtype=bool)
     if fit.threshold is not None:
         is_near = np.isclose(scored.losses, fit.threshold, rtol=0, atol=tolerance)
-    unpicked = loss.ranked(y[rows]) & ~np.isin(rows, fit.picks)
+    is_ranked = loss.ranked(y[rows])
+    unpicked = is_ranked & ~np.isin(rows, fit.picks)
     # No unpicked row fails, unless a target was missed and nothing is certified.
     if fit.certificate.risk_bound < 1 and (fails & unpicked & ~is_near).sum() > 1:
         return False
     if loss.finds_threshold:  # There was no threshold yet, so no count to compare.
         return True
-    *earlier, last = fit.history
-    in_last = ~np.isin(rows, [row for entry in earlier for row in entry.picks])
-    in_last &= loss.ranked(y[rows])
-    change = abs(fails[in_last].sum() - last.n_failing)
+    earlier = [row for entry in fit.history[:-1] for row in entry.picks]
+    in_last = is_ranked & ~np.isin(rows, earlier)
+    change = abs(fails[in_last].sum() - fit.history[-1].n_failing)
     return bool(change <= 1 + is_near[in_last].sum())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,8 @@ from p2l_sklearn._model.composite import copy_if_pipeline
 from p2l_sklearn._model.outputs import (
     Outputs,
     add_scores,
-    by_label_and_value,
     columns_of,
-    own_probabilities,
+    label_scores,
     predicted_labels,
 )
 from p2l_sklearn._rows import take
@@ -39,6 +38,8 @@ class Loss:
     name: str
     threshold: float | None = None
     function: Callable[..., Any] | None = None  # The user's own, of (estimator, X, y).
+
+    fails_if_wrong = False  # Whether a wrong prediction fails, whatever its loss.
 
     @property
     def reads_outputs_alone(self) -> bool:
@@ -73,7 +74,11 @@ class Loss:
     ) -> RowLosses:
         """Score rows whose outputs are at hand."""
         with np.errstate(all="ignore"):
-            return apply_threshold(self.losses(outputs, y, model, X), self.threshold)
+            losses = self.losses(outputs, y, model, X)
+        fails, losses = apply_threshold(losses, self.threshold)
+        if self.fails_if_wrong:  # The model's predictions decide, not its scores.
+            fails = fails | _is_wrong(outputs, y)
+        return RowLosses(fails, losses)
 
     def of_model(
         self, model: Any, X: Any, y: NDArray[Any], all_losses: bool = True
@@ -144,10 +149,8 @@ class AbsoluteError(Loss):
 
     def losses(self, outputs: Any, y: NDArray[Any], model: Any, X: Any) -> Floats:
         errors = absolute_errors(outputs, y)
-        largest: Floats = (errors / self._sizes(X) if self.scales else errors).max(
-            axis=1
-        )
-        return largest
+        scaled = errors / self._sizes(X) if self.scales else errors
+        return np.asarray(scaled.max(axis=1))
 
     def precision(self, model: Any, X: Any, y: NDArray[Any]) -> tuple[float, float]:
         """An output's rounding error counts against its own smallest size."""
@@ -168,11 +171,9 @@ class AbsoluteError(Loss):
     def _sizes(self, X: Any) -> Floats:
         found = [np.ravel(s.predict(copy_if_pipeline(s, X))) for s in self.scales]
         forecasts = np.column_stack(found).astype(float)
-        sizes: Floats = np.maximum(forecasts, self.floor) * self.units
-        return sizes
+        return np.asarray(np.maximum(forecasts, self.floor) * self.units)
 
 
-@dataclass(frozen=True)
 class QuantileError(Loss):
     """How far the target lies outside a lower and an upper column: negative inside."""
 
@@ -183,12 +184,10 @@ class QuantileError(Loss):
 
     def losses(self, outputs: Any, y: NDArray[Any], model: Any, X: Any) -> Floats:
         if y.size != len(y):
-            raise SetupError(
-                "loss='quantile' takes one target. Fit one model for each."
-            )
+            message = "loss='quantile' takes one target. Fit one model for each."
+            raise SetupError(message)
         lower, upper = _ends(outputs.predictions, model)
-        distances: Floats = np.maximum(lower - y.ravel(), y.ravel() - upper)
-        return distances
+        return np.asarray(np.maximum(lower - y.ravel(), y.ravel() - upper))
 
     def region(self, has_target: bool) -> str | None:
         return "adaptive_interval"
@@ -228,15 +227,11 @@ def _ends(predictions: Any, model: Any) -> tuple[Floats, Floats]:
     return ends[:, 0], ends[:, 1]
 
 
-@dataclass(frozen=True)
 class ClassLoss(Loss):
     """The margin, the cross entropy or the user's own. A misclassified row fails."""
 
-    wrong: ClassVar[str] = "is misclassified"
-
-    @property
-    def finds_threshold(self) -> bool:
-        return False
+    wrong = "is misclassified"
+    fails_if_wrong, finds_threshold = True, False
 
     @property
     def methods(self) -> tuple[str, ...]:
@@ -255,9 +250,8 @@ class ClassLoss(Loss):
 
     def losses(self, outputs: Any, y: NDArray[Any], model: Any, X: Any) -> Floats:
         """Return the losses, which are infinite for labels unknown to the model."""
-        classes, own = outputs.classes, np.zeros(len(y), dtype=np.intp)
-        if classes is not None:
-            own = columns_of(y, classes)
+        classes = outputs.classes
+        own = np.zeros(len(y), np.intp) if classes is None else columns_of(y, classes)
         if self.function and (own >= 0).any():
             losses = super().losses(outputs, y, model, X)
         elif outputs.scores is not None:
@@ -267,15 +261,6 @@ class ClassLoss(Loss):
             losses = np.where(_is_wrong(outputs, y), 1.0, 0.0)
             losses -= is_lone and self.name == "margin"
         return np.where(own < 0, np.inf, losses)
-
-    def of_outputs(
-        self, outputs: Any, y: NDArray[Any], model: Any = None, X: Any = None
-    ) -> RowLosses:
-        """Let the model's own predictions decide, whatever its scores say."""
-        with np.errstate(all="ignore"):
-            losses = self.losses(outputs, y, model, X)
-        fails, losses = apply_threshold(losses, self.threshold)
-        return RowLosses(fails | _is_wrong(outputs, y), losses)
 
     def of_model(
         self, model: Any, X: Any, y: NDArray[Any], all_losses: bool = True
@@ -313,8 +298,7 @@ class ClassLoss(Loss):
             for column in range(len(classes))
         ]
         predicted = outputs.predictions.reshape(-1, 1) == classes
-        sets: Mask = (np.column_stack(losses) <= largest) | predicted
-        return sets
+        return np.asarray((np.column_stack(losses) <= largest) | predicted)
 
     def _of_scores(self, scores: Floats, own: Positions) -> Floats:
         rows = np.arange(len(own))
@@ -329,11 +313,9 @@ class ClassLoss(Loss):
 
 def _is_wrong(outputs: Outputs, y: NDArray[Any]) -> Mask:
     differs = outputs.predictions.reshape(y.shape) != y
-    is_wrong: Mask = differs.reshape(len(y), -1).any(axis=1)
-    return is_wrong
+    return np.asarray(differs.reshape(len(y), -1).any(axis=1))
 
 
-@dataclass(frozen=True)
 class LabelLoss(ClassLoss):
     """The loss of a row's worst label. Each label is two classes, 0 and 1."""
 
@@ -345,15 +327,7 @@ class LabelLoss(ClassLoss):
     def read(self, model: Any, X: Any, predictions: Any = None) -> Outputs:
         """Return the predictions, and any scores with shape (rows, labels, 2)."""
         predictions = self.predict(model, X) if predictions is None else predictions
-        method = next((name for name in self.methods if hasattr(model, name)), None)
-        if method is None:
-            return Outputs(predictions)
-        if method == "predict_proba":
-            scores = by_label_and_value(own_probabilities(model, X))
-        else:
-            signed = model.decision_function(copy_if_pipeline(model, X))
-            scores = np.stack([np.zeros_like(signed), signed], axis=2, dtype=float)
-        return Outputs(predictions, scores=scores)
+        return Outputs(predictions, scores=label_scores(model, X, self.methods))
 
     def losses(self, outputs: Any, y: NDArray[Any], model: Any, X: Any) -> Floats:
         if self.function:
@@ -373,8 +347,7 @@ class LabelLoss(ClassLoss):
         outputs = self.read(model, X)
         with np.errstate(all="ignore"):
             losses = self._by_label(outputs, np.ones_like(outputs.predictions))
-        sets: Mask = ~(losses > largest) | (outputs.predictions == 1)
-        return sets
+        return np.asarray(~(losses > largest) | (outputs.predictions == 1))
 
     def _by_label(self, outputs: Outputs, y: NDArray[Any]) -> Floats:
         if outputs.scores is None:
@@ -388,18 +361,10 @@ class OneClass(ClassLoss):
     """With ``target_class``: the loss on that class's rows, whatever is predicted."""
 
     label: Any = None
-
-    @property
-    def finds_threshold(self) -> bool:
-        return True
+    fails_if_wrong, finds_threshold = False, True
 
     def ranked(self, y: NDArray[Any]) -> Mask:
         return np.asarray(y == self.label)
-
-    def of_outputs(
-        self, outputs: Any, y: NDArray[Any], model: Any = None, X: Any = None
-    ) -> RowLosses:
-        return Loss.of_outputs(self, outputs, y, model, X)
 
     def of_model(
         self, model: Any, X: Any, y: NDArray[Any], all_losses: bool = True
@@ -420,7 +385,6 @@ class OneClass(ClassLoss):
         return None
 
 
-@dataclass(frozen=True)
 class OutlierScore(Loss):
     """Minus ``score_samples``. The base's own ``predict`` plays no part."""
 

@@ -10,13 +10,7 @@ from scipy import sparse
 from sklearn.svm import SVC
 
 from p2l_sklearn._loop.split import Positions
-from p2l_sklearn._model.composite import (
-    copy_if_pipeline,
-    final_estimator,
-    layers,
-    steps_ahead,
-    transform,
-)
+from p2l_sklearn._model import composite
 from p2l_sklearn.bounds import Floats
 
 MANY = 15  # With more classes, SVC's loop over their pairs costs more than its kernel.
@@ -45,26 +39,26 @@ def add_scores(
     classes = np.asarray(classes)
     if method is None or len(classes) == 1:
         return Outputs(predictions, classes)
-    X, last = copy_if_pipeline(model, X), final_estimator(model)
-    is_voted = type(last) is SVC and not is_one_vs_one(last) and len(classes) > MANY
-    if is_voted and method == "decision_function":
-        steps = [step for layer in layers(model) for step in steps_ahead(layer)]
+    X = composite.copy_if_pipeline(model, X)
+    *around, last = composite.layers(model)
+    is_decision, is_paired = method == "decision_function", _is_one_vs_one(last)
+    has_many = is_decision and not is_paired and len(classes) > MANY
+    if has_many and type(composite.final_estimator(model)) is SVC:
+        steps = [step for layer in around for step in composite.steps_ahead(layer)]
         last = copy(last).set_params(decision_function_shape="ovo")
-        pairs = last.decision_function(transform(steps, X))
+        pairs = last.decision_function(composite.transform(steps, X))
         return Outputs(predictions, classes, voted_scores(pairs, len(classes)))
     scores = np.asarray(getattr(model, method)(X), dtype=float)
     if scores.ndim == 2 and scores.shape[1] == 1:
         scores = scores[:, 0]
-    if method == "decision_function" and scores.ndim == 2 and is_one_vs_one(model):
+    if is_decision and is_paired and scores.ndim == 2:
         scores = worst_pairwise_scores(scores, len(classes))
     if scores.shape[1:] != (len(classes),) and (scores.ndim, len(classes)) != (1, 2):
         return Outputs(predictions, classes)
     return Outputs(predictions, classes, scores)
 
 
-def is_one_vs_one(model: Any) -> bool:
-    """Tell whether ``decision_function`` has a column for each pair of classes."""
-    *_, innermost = layers(model)
+def _is_one_vs_one(innermost: Any) -> bool:
     return getattr(innermost, "decision_function_shape", None) == "ovo"
 
 
@@ -99,10 +93,18 @@ def worst_pairwise_scores(pairs: Floats, n_classes: int) -> Floats:
 
 def predicted_labels(model: Any, X: Any) -> NDArray[Any]:
     """Return ``predict`` as a dense matrix of 0 and 1."""
-    found = model.predict(copy_if_pipeline(model, X))
+    found = model.predict(composite.copy_if_pipeline(model, X))
     found = found.toarray() if sparse.issparse(found) else np.asarray(found)
-    labels: NDArray[Any] = (found == 1).astype(int)
-    return labels
+    return np.asarray(found == 1, dtype=int)
+
+
+def label_scores(model: Any, X: Any, methods: tuple[str, ...]) -> Floats | None:
+    """Return scores by label and value, from the first method that the model has."""
+    method = next((name for name in methods if hasattr(model, name)), None)
+    if method == "decision_function":
+        signed = model.decision_function(composite.copy_if_pipeline(model, X))
+        return np.stack([np.zeros_like(signed), signed], axis=2, dtype=float)
+    return by_label_and_value(own_probabilities(model, X)) if method else None
 
 
 def own_probabilities(model: Any, X: Any) -> Any:
@@ -111,15 +113,14 @@ def own_probabilities(model: Any, X: Any) -> Any:
     Where that is a list, a label that was constant in training has one column. It
     gets both here.
     """
-    found = model.predict_proba(copy_if_pipeline(model, X))
+    found = model.predict_proba(composite.copy_if_pipeline(model, X))
     if not isinstance(found, list):
         return np.asarray(found)
-    return [
-        each
-        if each.shape[1] == 2
-        else np.eye(2)[np.full(len(each), int(model.classes_[j][0]))]
-        for j, each in enumerate(found)
-    ]
+    found = list(found)
+    for label, each in enumerate(found):
+        if each.shape[1] != 2:
+            found[label] = np.eye(2)[np.full(len(each), int(model.classes_[label][0]))]
+    return found
 
 
 def by_label_and_value(probabilities: Any) -> Floats:
@@ -157,7 +158,7 @@ def scores_by_class(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[Any]:
         return scores
     if len(known) == 1:
         scores = np.ones((len(scores), 1))
-    if is_one_vs_one(model) and count > 2:
+    if _is_one_vs_one([*composite.layers(model)][-1]) and count > 2:
         pairs = -scores[:, None] if scores.ndim == 1 else scores
         return _all_pairs(pairs, known, count)
     if scores.ndim == 1:
@@ -171,9 +172,7 @@ def _known_columns(model: Any, classes: NDArray[Any]) -> Positions:
     return columns_of(np.asarray(getattr(model, "classes_", classes)), classes)
 
 
-def _widen(
-    values: NDArray[Any], known: Positions, count: int, fill: Any
-) -> NDArray[Any]:
+def _widen(values: Any, known: Positions, count: int, fill: Any) -> NDArray[Any]:
     wide = np.full((len(values), count), fill, dtype=values.dtype)
     wide[:, known] = values
     return wide
@@ -182,9 +181,6 @@ def _widen(
 def _all_pairs(scores: NDArray[Any], known: Positions, count: int) -> NDArray[Any]:
     """Add the one-against-one scores of unseen classes, which lose to any other."""
     given = dict(zip(combinations(known, 2), scores.T, strict=False))
-    return np.column_stack(
-        [
-            given.get((i, j), np.full(len(scores), 1.0 if i in known else -1.0))
-            for i, j in combinations(range(count), 2)
-        ]
-    )
+    wins, pairs = np.ones(len(scores)), combinations(range(count), 2)
+    columns = [given.get((i, j), wins if i in known else -wins) for i, j in pairs]
+    return np.column_stack(columns)

@@ -17,7 +17,6 @@ from sklearn.utils import check_random_state
 from p2l_sklearn._isolation import derive
 from p2l_sklearn._refit.learner import Learner
 from p2l_sklearn._rows import TrainingList, indexable, repeats, take
-from p2l_sklearn.bounds import Floats
 
 # A round renews this share of the trees or, if that is more, this multiple of the share
 # by which the list grew. Renewing more gave looser bounds, and fewer a worse model.
@@ -39,7 +38,6 @@ class ForestLearner(Learner):
         return type(estimator) in forests and not estimator.oob_score
 
     def start(self, estimator: Any, data: TrainingList) -> None:
-        """Grow every tree."""
         self.model, self._size = _grow(clone(estimator), data), len(data)
 
     def resume(self, estimator: Any, data: TrainingList) -> bool:
@@ -67,9 +65,8 @@ def follows_weights(estimator: Any) -> bool:
     """
     if not hasattr(estimator, "bootstrap"):
         return True
-    return bool(estimator.bootstrap) and (
-        ForestLearner.suits(estimator) or _draws_by_weight()
-    )
+    is_ours = ForestLearner.suits(estimator)
+    return bool(estimator.bootstrap) and (is_ours or _draws_by_weight())
 
 
 def _grow(forest: Any, data: TrainingList) -> Any:
@@ -85,17 +82,10 @@ def _grow(forest: Any, data: TrainingList) -> Any:
         weights = -np.log1p(-chances)
     if _draws_by_weight():
         return replace(data, weights=weights).fit(forest)
-    return _grow_on_repeated_rows(forest, data, weights)
-
-
-def _grow_on_repeated_rows(forest: Any, data: TrainingList, weights: Floats) -> Any:
-    """Make a uniform bootstrap draw each row in proportion to its weight."""
+    # Repeats make a uniform bootstrap draw each row in proportion to its weight.
     rows, given = repeats(weights / weights.min()), forest.max_samples
-    params = {
-        name: take(indexable(value), rows)
-        for name, value in data.params.items()
-        if value is not None
-    }
+    names = [name for name, value in data.params.items() if value is not None]
+    params = {name: take(indexable(data.params[name]), rows) for name in names}
     # A share of the rows is a share of their weight, and the repeats are that weight.
     forest.max_samples = given or len(data)
     TrainingList(take(data.X, rows), data.y[rows], params).fit(forest)

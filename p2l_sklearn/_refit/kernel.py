@@ -16,12 +16,7 @@ from sklearn.svm import SVC, SVR
 from sklearn.utils import check_array, gen_batches
 
 from p2l_sklearn._loop.split import Positions
-from p2l_sklearn._model.outputs import (
-    Outputs,
-    is_one_vs_one,
-    voted_scores,
-    worst_pairwise_scores,
-)
+from p2l_sklearn._model.outputs import Outputs, voted_scores, worst_pairwise_scores
 from p2l_sklearn._refit.learner import Learner
 from p2l_sklearn._rows import ConvertedRows, TrainingList, take
 from p2l_sklearn.bounds import Floats
@@ -38,9 +33,8 @@ class KernelLearner(Learner):
     """Solves on the last support vectors and the new picks, then checks the rest."""
 
     kind = "kernel"
-    can_resume = always_predicts = is_set_by_first_list = needs_plain_fit = True
+    can_resume = always_predicts = is_set_by_first_list = True
     is_slow, has_trial_below = False, 1000
-    most_classes = 15  # With a column for each pair, more are slower than a cold fit.
 
     @staticmethod
     def suits(estimator: Any) -> bool:
@@ -73,28 +67,31 @@ class KernelLearner(Learner):
 
     def finish(self) -> Any:
         """Fit the ordinary estimator, on the rows that shape the solution."""
-        data, kept = self._data, self._kept
-        return clone(self._machine).fit(
-            take(data.X, kept), data.y[kept], self._costs[kept]
-        )
+        X, y = take(self._data.X, self._kept), self._data.y[self._kept]
+        return clone(self._machine).fit(X, y, self._costs[self._kept])
 
     def prepare(self, X: Any, share: float) -> "Columns":
-        """Give the rows their share of the cache of kernel values."""
         X = _as_floats(X)
-        capacity = int(share * COLUMN_CELLS / X.shape[0])
-        return Columns(self._kernel, X, capacity)
+        return Columns(self._kernel, X, capacity=int(share * COLUMN_CELLS / X.shape[0]))
 
     def outputs(self, prepared: "Columns") -> Outputs:
-        """Score the rows by a matrix product."""
         values = prepared.times(self._training, self._weights) + self._intercepts
-        return self._outputs(values)
+        classes = self._classes
+        if isinstance(self._machine, SVR):
+            return Outputs(values[:, 0])
+        if len(classes) == 2:
+            return Outputs(classes[(values[:, 0] >= 0) * 1], classes, values[:, 0])
+        scores = voted_scores(values, len(classes))
+        predictions = classes[scores.round().argmax(axis=1)]  # By the votes alone.
+        if self._machine.decision_function_shape == "ovo":
+            scores = worst_pairwise_scores(values, len(classes))
+        return Outputs(predictions, classes, scores)
 
     def _solve(self, estimator: Any, data: TrainingList, working: Positions) -> None:
         X, y = self._floats.of(data.X, len(data)), data.y
         machine = copy(estimator)  # Unfitted, and never changed in place by a fit.
         machine.gamma = self._gamma
-        classes = self.task.classes(y)
-        costs = np.ones(len(y))
+        classes, costs = self.task.classes(y), np.ones(len(y))
         if getattr(machine, "class_weight", None) == "balanced":
             # Over the whole list, whichever rows are solved on.
             _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
@@ -110,8 +107,7 @@ class KernelLearner(Learner):
             working = np.union1d(working, np.flatnonzero(near))
         kept = np.flatnonzero(near | weights.any(axis=1))
         self._kept = kept if weights.any() else working
-        self._machine, self._data, self._training = machine, data, X
-        self._costs = costs
+        self._machine, self._data, self._training, self._costs = machine, data, X, costs
         self._classes, self._weights, self._intercepts = classes, weights, intercepts
 
     def _fit_on(
@@ -119,30 +115,14 @@ class KernelLearner(Learner):
     ) -> tuple[Floats, Floats]:
         """Return each pair of classes' weights over the whole list, and intercept."""
         solver, gram = copy(machine), self._gram.among(working)
-        if gram is None:
-            solver.fit(X[working], y[working], costs[working])
-        else:
+        if gram is not None:
             solver.kernel = "precomputed"
-            solver.fit(gram, y[working], costs[working])
+        solver.fit(X[working] if gram is None else gram, y[working], costs[working])
         dual = solver.dual_coef_
         dual = dual.toarray() if sparse.issparse(dual) else dual
         weights = np.zeros((len(y), len(solver.intercept_)))
-        weights[working[solver.support_]] = (
-            dual.T if len(dual) == 1 else _by_pair(dual, solver.n_support_)
-        )
+        weights[working[solver.support_]] = _by_pair(dual, solver.n_support_)
         return weights, solver.intercept_
-
-    def _outputs(self, values: Floats) -> Outputs:
-        classes = self._classes
-        if isinstance(self._machine, SVR):
-            return Outputs(values[:, 0])
-        if len(classes) == 2:
-            return Outputs(classes[(values[:, 0] >= 0) * 1], classes, values[:, 0])
-        scores = voted_scores(values, len(classes))
-        predictions = classes[scores.round().argmax(axis=1)]  # By the votes alone.
-        if is_one_vs_one(self._machine):
-            scores = worst_pairwise_scores(values, len(classes))
-        return Outputs(predictions, classes, scores)
 
 
 def _fixed_gamma(gamma: Any, X: Any) -> Any:
@@ -164,6 +144,8 @@ def _kernel(machine: Any, X: Any, Y: Any) -> Floats:
 
 def _by_pair(dual: Floats, counts: NDArray[np.intp]) -> Floats:
     """Unpack libsvm's coefficients into a column for each pair of classes."""
+    if len(dual) == 1:
+        return dual.T
     members = np.split(np.arange(dual.shape[1]), np.cumsum(counts)[:-1])
     pairs = list(combinations(range(len(counts)), 2))
     weights = np.zeros((dual.shape[1], len(pairs)))
@@ -180,9 +162,8 @@ def _slack(
     if isinstance(machine, SVR):
         return np.abs(y - values[:, 0]) - machine.epsilon, machine.epsilon
     # With two classes, scikit-learn turns the sign so as to favour the second.
-    margins = worst_pairwise_scores(
-        -values if len(classes) == 2 else values, len(classes)
-    )
+    pairs = -values if len(classes) == 2 else values
+    margins = worst_pairwise_scores(pairs, len(classes))
     return 1 - margins[np.arange(len(y)), np.searchsorted(classes, y)], 1.0
 
 
@@ -201,7 +182,7 @@ class Gram:
     def extend(self, X: Any) -> None:
         """Follow the training list, which has grown to X."""
         old, size = self._size, X.shape[0]
-        if self._matrix is None or size > GRAM_ROWS:
+        if size > GRAM_ROWS:  # For good, as the list only grows.
             self._matrix = None
         else:
             if size > len(self._matrix):
@@ -220,63 +201,47 @@ class Gram:
         """Return the kernel among these rows, if it is kept."""
         if self._matrix is None:
             return None
-        count = len(members)
-        among = np.empty((count, count))
+        among = np.empty((len(members), len(members)))
         step = max(1, 2**15 // len(self._matrix))  # Rows that fit the CPU's cache.
-        for i in range(0, count, step):
+        for i in range(0, len(members), step):
             rows = self._matrix.take(members[i : i + step], axis=0)
             among[i : i + step] = rows.take(members, axis=1, mode="clip")
         return among
 
     def times(self, weights: Floats) -> Floats:
         """Multiply the kernel by weights for the rows of the list."""
-        if self._matrix is not None:
-            # A sparse product reads only the support vectors' rows.
-            product = (
-                sparse.csr_array(weights.T, dtype=np.float32)
-                @ self._matrix[: self._size]
-            )
-            return np.asarray(product)[:, : self._size].T
-        return _product(self._kernel, self._X, self._X, weights, _used(weights))
+        if self._matrix is None:
+            return Columns(self._kernel, self._X, capacity=0).times(self._X, weights)
+        # A sparse product reads only the support vectors' rows.
+        support = sparse.csr_array(weights.T, dtype=np.float32)
+        return np.asarray(support @ self._matrix[: self._size])[:, : self._size].T
 
 
 class Columns:
-    """The kernel between some certifying rows and the support vectors so far.
+    """The kernel between some rows and the support vectors so far.
 
     Its cap decides only what is computed again, never what is fitted.
     """
 
     def __init__(self, kernel: Kernel, X: Any, capacity: int) -> None:
-        self._kernel = kernel
-        self._X = X
-        self._capacity = capacity
+        self._kernel, self._X, self._capacity = kernel, X, capacity
         self._kept = np.empty(0, dtype=np.intp)
         self._pieces: list[tuple[Positions, Floats]] = []
 
     def times(self, training: Any, weights: Floats) -> Floats:
         """Multiply the kernel by weights for the rows of the training list."""
-        missing = np.setdiff1d(_used(weights), self._kept, assume_unique=True)
+        X, used = self._X, np.flatnonzero(weights.any(axis=1))
+        missing = np.setdiff1d(used, self._kept, assume_unique=True)
         new, others = np.split(missing, [self._capacity - len(self._kept)])
-        step = max(1, _CHUNK_CELLS // self._X.shape[0])
+        step = max(1, _CHUNK_CELLS // X.shape[0])
         for members in (new[i : i + step] for i in range(0, len(new), step)):
-            self._pieces.append((members, self._kernel(self._X, training[members])))
+            self._pieces.append((members, self._kernel(X, training[members])))
         self._kept = np.concatenate([self._kept, new])
-        total = _product(self._kernel, self._X, training, weights, others)
+        total = np.zeros((X.shape[0], weights.shape[1]))
+        if len(others):  # There is no room to keep these.
+            centres, factors = training[others], weights[others]
+            for part in gen_batches(X.shape[0], max(1, _CHUNK_CELLS // len(others))):
+                total[part] = self._kernel(X[part], centres) @ factors
         for members, values in self._pieces:
             total += values @ weights[members]
         return total
-
-
-def _used(weights: Floats) -> Positions:
-    return np.flatnonzero(weights.any(axis=1))
-
-
-def _product(
-    kernel: Kernel, X: Any, training: Any, weights: Floats, members: Positions
-) -> Floats:
-    total = np.zeros((X.shape[0], weights.shape[1]))
-    if len(members):
-        centres, weights = training[members], weights[members]
-        for part in gen_batches(X.shape[0], max(1, _CHUNK_CELLS // len(members))):
-            total[part] = kernel(X[part], centres) @ weights
-    return total

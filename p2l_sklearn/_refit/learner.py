@@ -1,6 +1,5 @@
-"""The interface of every way of refitting, and the cold refit that suits any base."""
+"""The interface of every way of refitting, and the plain ones: cold and warm."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -47,8 +46,6 @@ class Learner:
     has_trial_below = 0  # Of n. If not slow, where a trial fit may still save rounds.
     gains_from_budget = True  # If not, pick_budget="auto" is 0.
     resumes_from_weights = False  # What warm_start=True asks for.
-    needs_plain_fit = False  # No fit parameters, and a built-in loss.
-    most_classes = math.inf
     # Whether the first list fixes much for good, as a kernel's width or a scaler.
     is_set_by_first_list = False
     # Whether a model that could be fitted can always predict. Neighbours can't.
@@ -106,7 +103,6 @@ class RepeatingLearner(Learner):
         return is_booster and has_fit_parameter(estimator, "X_val")
 
     def start(self, estimator: Any, data: TrainingList) -> None:
-        """Fit a clone."""
         model = clone_any(estimator)
         if data.weights is None or data.params:
             self.model = data.fit(model)
@@ -124,9 +120,8 @@ class RepeatingLearner(Learner):
             rows, held = rows[~is_held], rows[is_held]
             params = {"X_val": take(data.X, held), "y_val": data.y[held]}
             if model.class_weight is not None:  # It weighs only rows that it holds out.
-                weights = compute_sample_weight(
-                    model.class_weight, data.y[[*held, *rows]]
-                )
+                labels = data.y[[*held, *rows]]
+                weights = compute_sample_weight(model.class_weight, labels)
                 params["sample_weight_val"] = weights[: len(held)]
         repeated = TrainingList(take(data.X, rows), data.y[rows], params)
         self.model = repeated.fit(model.set_params(early_stopping=stops))
@@ -148,12 +143,10 @@ def _fit_codes(estimator: Any, data: TrainingList, classes: NDArray[Any]) -> Any
     if is_coded or any(isinstance(each, dict) for each in weights):
         return None
     with Attempt():  # The caller raises the error for the real labels.
-        params = {
-            name: [_coded(X, y, classes) for X, y in value]
-            if name.endswith("eval_set") and value
-            else value
-            for name, value in data.params.items()
-        }
+        params = dict(data.params)
+        for name, value in data.params.items():
+            if name.endswith("eval_set") and value:
+                params[name] = [_coded(X, y, classes) for X, y in value]
         model = _fit_clone(estimator, replace(data, y=coded, params=params))
         return AdaptedClassifier(model, classes, np.arange(len(classes)))
     return None

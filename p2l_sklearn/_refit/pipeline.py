@@ -30,7 +30,7 @@ class PipelineLearner(Learner):
 
     def start(self, estimator: Any, data: TrainingList) -> None:
         """Fit the earlier steps on this list, then the last step."""
-        head, params = _head(clone_any(estimator)), _head_params(estimator, data.params)
+        head, (params, _) = _head(clone_any(estimator)), _divide(estimator, data.params)
         # Not fit and then transform: a TargetEncoder cross-fits its training rows.
         Z = head.fit_transform(copy_if_pipeline(head, data.X), data.y, **params)
         self._keep(estimator, head)
@@ -48,21 +48,17 @@ class PipelineLearner(Learner):
         """Continue the last step, unless the earlier ones can't transform a pick."""
         with Attempt() as attempt:
             transformed = self._for_last(estimator, data)
-        if attempt.error:
-            return False
-        return self._last.resume(estimator.steps[-1][1], transformed)
+        last = estimator.steps[-1][1]
+        return not attempt.error and self._last.resume(last, transformed)
 
     def finish(self) -> Pipeline:
-        """Join the earlier steps to the last."""
         steps = [step for step in self._head.steps if step != _NO_STEP]
         return Pipeline([*steps, (self._last_name, self._last.finish())])
 
     def prepare(self, X: Any, share: float) -> Any:
-        """Transform the rows, and let the last step prepare the result."""
         return self._last.prepare(indexable(self._transform(X)), share)
 
     def outputs(self, prepared: Any) -> Outputs:
-        """Return the last step's outputs."""
         return self._last.outputs(prepared)
 
     def _keep(self, estimator: Pipeline, head: Pipeline) -> None:
@@ -72,7 +68,7 @@ class PipelineLearner(Learner):
 
     def _for_last(self, estimator: Pipeline, data: TrainingList) -> TrainingList:
         Z = self._transformed.of(data.X, len(data))
-        return replace(data, X=Z, params=_last_params(estimator, data.params))
+        return replace(data, X=Z, params=_divide(estimator, data.params)[1])
 
 
 def _transform(head: Pipeline, X: Any) -> Any:
@@ -83,22 +79,13 @@ def _head(pipeline: Pipeline) -> Pipeline:
     return Pipeline(pipeline.steps[:-1] or [_NO_STEP])
 
 
-def _head_params(pipeline: Pipeline, params: Params) -> Params:
-    if params and get_config()["enable_metadata_routing"]:
-        router = get_routing_for_object(_head(pipeline))
-        return {name: params[name] for name in router.consumes("fit_transform", params)}
-    prefix = f"{pipeline.steps[-1][0]}__"
-    return {
-        name: value for name, value in params.items() if not name.startswith(prefix)
-    }
-
-
-def _last_params(pipeline: Pipeline, params: Params) -> Params:
+def _divide(pipeline: Pipeline, params: Params) -> tuple[Params, Params]:
+    """Return the fit parameters of the earlier steps, and those of the last."""
     step = pipeline.steps[-1][0]
     if params and get_config()["enable_metadata_routing"]:
-        return dict(process_routing(pipeline, "fit", **params)[step]["fit"])
-    return {
-        name.removeprefix(f"{step}__"): value
-        for name, value in params.items()
-        if name.startswith(f"{step}__")
-    }
+        last = dict(process_routing(pipeline, "fit", **params)[step]["fit"])
+        router = get_routing_for_object(_head(pipeline))
+        return {k: params[k] for k in router.consumes("fit_transform", params)}, last
+    head = {k: v for k, v in params.items() if not k.startswith(f"{step}__")}
+    last = {k.removeprefix(f"{step}__"): v for k, v in params.items() if k not in head}
+    return head, last

@@ -1,8 +1,9 @@
 """Choosing how an estimator is refitted, and keeping its model through the rounds."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from p2l_sklearn._fingerprint import are_equal
 from p2l_sklearn._isolation import Attempt, derive
-from p2l_sklearn._model.composite import (
-    clone_any,
-    final_estimator,
-    has_finite_scores,
-    is_net,
-    last_step,
-    layers,
-    parts,
-    reads_categories,
-    routing_of,
-    steps_ahead,
-    tags_of,
-    transform,
-)
+from p2l_sklearn._model import composite
+from p2l_sklearn._model.composite import final_estimator, is_net, parts, transform
 from p2l_sklearn._model.losses import Loss
 from p2l_sklearn._model.tasks import Task
 from p2l_sklearn._refit.forest import ForestLearner
@@ -55,15 +44,42 @@ class Templates:
     make_learner: Callable[[], Learner]
     resumes: bool = False  # Whether a round may continue the last one.
     suited: type[Learner] = Learner  # Even if the settings rule out resuming.
+    reweights: bool = False  # Whether the refits get stand-in weights.
 
 
-def make_template(
-    estimator: Any, seed: int, changes: dict[str, Any] | None = None
-) -> Any:
+def make_templates(
+    settings: Any, base: Any, task: Task, loss: Loss, seed: int, may_cache: bool
+) -> Templates:
+    """Decide how to refit ``base``, if there is one. No certifying row has a say."""
+    initial = task.as_estimator(settings.initial_estimator)
+    initial = initial.estimator if isinstance(initial, FrozenEstimator) else initial
+    make: Callable[[], Learner] = partial(Learner, task, loss)
+    if base is None:
+        return Templates(None, None, initial, make)
+    first, changes = make_template(base, seed), settings.refit_params or {}
+    refit = make_template(base, seed, changes) if changes else first
+    last, prefix = composite.last_step(first, _is_separable)
+    reweights = _reweights(last, settings.reweight, task)
+    may_cache &= loss.reads_outputs_alone and not (changes or reweights)
+    suited = _suited_learner(last, may_cache)
+    # Resuming keeps the earlier steps, and the number of columns, as they are.
+    is_kernel = composite.tags_of(first).input_tags.pairwise
+    may_resume = not is_kernel and all(name.startswith(prefix) for name in changes)
+    if settings.warm_start not in ("auto", False):
+        _check_warm_start(first, suited, may_resume)
+    resumes = bool(settings.warm_start) and may_resume and suited.can_resume
+    # A net needs its learner to convert X and y, and weights must reach the last step.
+    if resumes or reweights or is_net(final_estimator(first)):
+        may_restart = settings.warm_start == "auto" and not changes
+        make = partial(_learner_for, first, partial(suited, task, loss, may_restart))
+    return Templates(first, refit, initial, make, resumes, suited, reweights)
+
+
+def make_template(estimator: Any, seed: int, changes: Any = None) -> Any:
     """Clone an estimator with these parameter changes, and ready it for the loop."""
-    template = clone_any(estimator)
+    template = composite.clone_any(estimator)
     if changes:
-        template.set_params(**clone_any(changes))
+        template.set_params(**composite.clone_any(changes))
     shared = {id(part) for part in parts(estimator)}  # A clone may keep the user's.
     owned = [part for part in parts(template) if id(part) not in shared]
     for index, part in enumerate(owned):
@@ -91,23 +107,15 @@ def _ready(part: Any, seed: int) -> None:
         part.random_state = seed
 
 
-def choose_reweighting(estimator: Any, reweight: bool | str, task: Task) -> bool:
-    """Tell whether the refits get stand-in weights."""
-    last = last_step(estimator, _is_separable)[0]
+def _reweights(last: Any, reweight: bool | str, task: Task) -> bool:
     inner = [part for part in parts(last) if hasattr(part, "fit")]
+    can = is_net(last) or all(has_fit_parameter(p, "sample_weight") for p in inner)
     # With routing, a meta-estimator passes on only what the user has requested.
-    is_routed = get_config()["enable_metadata_routing"] and isinstance(
-        routing_of(last), MetadataRouter | None
-    )
-    can = is_net(last) or (
-        not is_routed and all(has_fit_parameter(p, "sample_weight") for p in inner)
-    )
+    if get_config()["enable_metadata_routing"] and not is_net(last):
+        can &= not isinstance(composite.routing_of(last), MetadataRouter | None)
     if reweight == "auto":
-        return (
-            can
-            and task.estimator_type == "classifier"
-            and hasattr(last, "predict_proba")
-        )
+        is_classifier = task.estimator_type == "classifier"
+        return can and is_classifier and hasattr(last, "predict_proba")
     if reweight and not can:
         raise ValueError(
             f"reweight=True can't be honoured: {type(last).__name__}, or an estimator "
@@ -116,35 +124,20 @@ def choose_reweighting(estimator: Any, reweight: bool | str, task: Task) -> bool
     return bool(reweight)
 
 
-def suited_learner(estimator: Any, is_plain: bool, n_classes: int) -> type[Learner]:
+def _suited_learner(last: Any, may_cache: bool) -> type[Learner]:
     """Return the first learner that is known to be right, or else the cold one."""
-    last, _ = last_step(estimator, _is_separable)
     if is_net(final_estimator(last)):
         from p2l_sklearn._refit.net import NetAtEndLearner, NetLearner
 
         return NetLearner if is_net(last) else NetAtEndLearner
     for learner in LEARNERS:
-        may = n_classes <= learner.most_classes and (
-            is_plain or not learner.needs_plain_fit
-        )
-        if may and learner.suits(last):
+        if (may_cache or learner is not KernelLearner) and learner.suits(last):
             return learner
     return Learner
 
 
-def choose_resuming(
-    estimator: Any,
-    learner: type[Learner],
-    warm_start: bool | str,
-    changed: Iterable[str],
-) -> bool:
-    """Tell whether a round may continue the last, if these parameters change."""
-    _, prefix = last_step(estimator, _is_separable)
-    # Resuming keeps the earlier steps, and the number of columns, as they are.
-    may = not tags_of(estimator).input_tags.pairwise and all(
-        name.startswith(prefix) for name in changed
-    )
-    if warm_start not in ("auto", False) and not (may and learner.resumes_from_weights):
+def _check_warm_start(estimator: Any, learner: type[Learner], may_resume: bool) -> None:
+    if not (may_resume and learner.resumes_from_weights):
         cause = (
             "a precomputed kernel, or refit_params for an earlier step, needs cold "
             "refits"
@@ -156,13 +149,12 @@ def choose_resuming(
             f"warm_start=True can't be honoured: {cause}. Use warm_start='auto', or "
             "give your own estimator a warm_start parameter and p2l_warm_start = True."
         )
-    return bool(warm_start) and may and learner.can_resume
 
 
-def learner_for(estimator: Any, make_last: Callable[[], Learner]) -> Learner:
+def _learner_for(estimator: Any, make_last: Callable[[], Learner]) -> Learner:
     """Make a learner for the last step, within one for each Pipeline around it."""
     if _is_separable(estimator):
-        return PipelineLearner(learner_for(estimator.steps[-1][1], make_last))
+        return PipelineLearner(_learner_for(estimator.steps[-1][1], make_last))
     return make_last()
 
 
@@ -182,12 +174,11 @@ def follows_types(steps: list[Any], X: Any) -> bool:
     return True
 
 
-def _needed(
-    categories: dict[Any, list[Any]], model: Any, X: Any
-) -> dict[Any, list[Any]]:
+def _needed(categories: dict[Any, Any], model: Any, X: Any) -> dict[Any, Any]:
     """Keep the columns whose types reach the last step, or steer those ahead of it."""
     model = model.estimator if isinstance(model, Adapter) else model
-    steps = [step for layer in layers(model) for step in steps_ahead(layer)]
+    layers = composite.layers(model)
+    steps = [step for layer in layers for step in composite.steps_ahead(layer)]
     if follows_types(steps, X):
         return categories
     arriving = list(categories_of(transform(steps, deepcopy(X))).values())
@@ -222,13 +213,19 @@ class Refitter:
     def pretrain(self, data: TrainingList) -> None:
         """Make the model that scores the first round."""
         self._n_pretraining = self.n_trained = len(data)
-        self._y = data.y
-        if self._templates.initial is not None:
-            self._adopt(deepcopy(self._templates.initial), data)
-            if self.learner is None:  # The pretraining rows join the first refit.
+        self._y, templates, first = data.y, self._templates, self._templates.first
+        if templates.initial is not None:
+            initial, learner = deepcopy(templates.initial), templates.make_learner()
+            if is_net(initial):
+                from p2l_sklearn._refit.net import adapt
+
+                initial = adapt(initial, self._task, self._loss, data.y)
+            if not (templates.resumes and learner.adopt(first, initial, data)):
+                self._model = initial  # The pretraining rows join the first refit.
                 return
+            self.learner = learner
         if len(data):
-            self.refit(self._templates.first, data)
+            self.refit(first, data)
         elif self.is_constant:
             self._fit_constant()
 
@@ -247,38 +244,43 @@ class Refitter:
         """Fit one of the templates on a longer list, and say how it went."""
         self._y = data.y
         with Attempt() as attempt:
-            kind = self._fit(estimator, data)
+            resumes, first = self._templates.resumes, self._templates.first
+            kind = self._resume(estimator, data) if resumes else None
+            if kind is None:
+                # Where rounds resume, this stands in for pretraining: no refit_params.
+                self._start_cold(first if resumes else estimator, data)
         if attempt.error:
             self._keep_previous_model(attempt.error)
             return "constant" if self.is_constant else "raised"
         self._model, self.n_trained = None, len(data)
-        return kind
+        return kind or "cold"
 
-    def _fit(self, estimator: Any, data: TrainingList) -> str:
-        learner = self.learner
-        if self._templates.resumes:
-            if learner and len(data) < self._restart_at:
-                known = learner.categories  # A new one needs a cold start.
-                may = not known or known.items() <= categories_of(data.X).items()
-                if may and learner.resume(estimator, data.with_categories(known)):
-                    return learner.kind
-            if learner and self._lacks_a_class():
+    def _resume(self, estimator: Any, data: TrainingList) -> str | None:
+        """Continue the last round and say how, or return None for a cold start."""
+        learner, initial, task = self.learner, self._templates.initial, self._task
+        if learner and len(data) < self._restart_at:
+            known = learner.categories  # A new one needs a cold start.
+            may = not known or known.items() <= categories_of(data.X).items()
+            if may and learner.resume(estimator, data.with_categories(known)):
+                return learner.kind
+        if learner and initial is not None and not self._n_pretraining:
+            # A cold start on picks alone would forget that class.
+            picked = set(task.classes(data.y).tolist())
+            if picked < set(task.classes_of(initial).tolist()):
                 raise ValueError("The picks still lack a class of initial_estimator.")
-            # A cold start stands in for pretraining, so it takes no refit_params.
-            estimator = self._templates.first
-        self._start_cold(estimator, data)
-        return "cold"
+        return None
 
     def _start_cold(self, estimator: Any, data: TrainingList) -> None:
         learner = self._templates.make_learner()
         data = data.with_categories(categories := categories_of(data.X))
         learner.start(estimator, data)
-        if categories and reads_categories(estimator):
+        if categories and composite.reads_categories(estimator):
             learner.categories = _needed(categories, learner.finish(), data.X)
         if self.learner is None and not learner.always_predicts:
             # Find out now, while the previous model can still be kept.
             first, loss = np.arange(min(2, len(data))), self._loss
-            is_simple = has_finite_scores(estimator) and loss.reads_outputs_alone
+            is_finite = composite.has_finite_scores(estimator)
+            is_simple = is_finite and loss.reads_outputs_alone
             X, y = take(data.X, first), data.y[first]
             loss.of_model(learner.finish(), X, y, all_losses=not is_simple)
         self.learner = learner
@@ -300,21 +302,3 @@ class Refitter:
 
     def _fit_constant(self) -> None:
         self._model = self._task.constant_model().fit(None, self._y)
-
-    def _adopt(self, initial: Any, data: TrainingList) -> None:
-        if is_net(initial):
-            from p2l_sklearn._refit.net import adapt
-
-            initial = adapt(initial, self._task, self._loss, data.y)
-        templates, learner = self._templates, self._templates.make_learner()
-        if templates.resumes and learner.adopt(templates.first, initial, data):
-            self.learner = learner
-        else:
-            self._model = initial
-
-    def _lacks_a_class(self) -> bool:
-        """Tell whether a cold start on picks alone would forget an initial class."""
-        if self._templates.initial is None or self._n_pretraining:
-            return False
-        known = self._task.classes_of(self._templates.initial)
-        return set(self._task.classes(self._y).tolist()) < set(known.tolist())

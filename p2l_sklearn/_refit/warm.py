@@ -45,7 +45,6 @@ class WarmLearner(Learner):
         return bool(getattr(estimator, "p2l_warm_start", is_known))
 
     def start(self, estimator: Any, data: TrainingList) -> None:
-        """Fit a clone."""
         self.model, self._size = data.fit(clone_any(estimator)), len(data)
 
     def adopt(self, estimator: Any, initial: Any, data: TrainingList) -> bool:
