@@ -22,7 +22,7 @@ from p2l_sklearn._loop.split import Positions, Rows, Split, draw_split
 from p2l_sklearn._model.composite import tags_of
 from p2l_sklearn._model.losses import SINGLE, Loss, one_for_each_row
 from p2l_sklearn._model.predictor import allowance_for_rounding
-from p2l_sklearn._refit.warm import WarmLearner
+from p2l_sklearn._refit.learner import WarmLearner
 from p2l_sklearn._rows import indexable, map_rows, n_rows, take
 from p2l_sklearn.bounds import Floats
 from p2l_sklearn.certificate import Certificate, CertificateWarning, Round

@@ -17,9 +17,9 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.utils.validation import validate_data
 
 from p2l_sklearn import certificate as records
+from p2l_sklearn._fit.verify import digest_of_model
 from p2l_sklearn._loop.split import Positions
 from p2l_sklearn._model import losses, outputs, tasks
-from p2l_sklearn._model.digest import digest_of_model
 from p2l_sklearn._rows import has_columns, indexable, n_rows, skip_failing_rows, take
 from p2l_sklearn._unwrap import unwrap
 from p2l_sklearn.bounds import Floats

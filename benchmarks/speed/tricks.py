@@ -34,7 +34,7 @@ from p2l_sklearn import P2LClassifier, P2LRegressor, P2LSearch
 from p2l_sklearn._fit import fitting, training, tuning
 from p2l_sklearn._loop import loop
 from p2l_sklearn._model import outputs
-from p2l_sklearn._refit import forest, kernel, learner, pipeline, refitter, warm
+from p2l_sklearn._refit import forest, kernel, learner, pipeline, refitter
 
 
 def fit(base: Any, X: Any, y: Any, **params: Any) -> Callable[[], Any]:
@@ -142,7 +142,7 @@ TRICKS = {
         "SVC, 100 classes",
         patch.object(outputs, "MANY", math.inf),
     ),
-    "Warm starts": ("MLP, digits", without(warm.WarmLearner)),
+    "Warm starts": ("MLP, digits", without(learner.WarmLearner)),
     "Partial sort of the losses": (
         "Ridge, 400,000 rows",
         wrapped(

@@ -8,7 +8,6 @@ from p2l_sklearn._fit.training import EstimatorTrainee, Problem
 from p2l_sklearn._model.composite import final_estimator
 from p2l_sklearn._model.losses import AbsoluteError
 from p2l_sklearn._refit.forest import follows_weights
-from p2l_sklearn._refit.refitter import Refitter
 from p2l_sklearn.bounds import share_of
 from p2l_sklearn.certificate import REGIONS, Certificate, Round, rounded_up
 from p2l_sklearn.planning import rows_needed
@@ -31,7 +30,7 @@ def concerns(trainee: EstimatorTrainee, fit: Fit) -> list[str]:
     messages = [
         # Whoever passes initial_estimator vouches for it, so only readers need that.
         *(caveat for caveat in fit.certificate.caveats if caveat != UNKNOWN_ROWS),
-        _refit_errors(trainee.refitter),
+        _refit_errors(trainee),
         raising_rows(trainee.scorer.first_error, fit.history, _ENCODER_ADVICE),
         _forgotten_start(trainee, fit),
         _shortfall(fit),
@@ -82,9 +81,9 @@ def raising_rows(error: Exception | None, history: list[Round], advice: str) -> 
     )
 
 
-def _refit_errors(refitter: Refitter) -> str:
-    notes = [raising_fits(refitter.errors, "fit(s) of the estimator", "model")]
-    if refitter.is_constant:
+def _refit_errors(trainee: EstimatorTrainee) -> str:
+    notes = [raising_fits(trainee.refitter.errors, "fit(s) of the estimator", "model")]
+    if trainee.refitter.is_constant:
         notes.append(
             "The estimator was never fitted, so the model is a constant. "
             "Raise pretrain_size or max_rounds, or pass more rows of each class."
@@ -182,9 +181,9 @@ def _useless_cut_off(problem: Problem, fit: Fit) -> str:
 
 def _shared_width(trainee: EstimatorTrainee) -> str:
     """Say so, if one output's typical error is ten times another's."""
-    problem = trainee.problem
-    y, rows = problem.table.y, problem.split.pretraining[:_SAMPLE_SIZE]
-    is_plain = isinstance(problem.loss, AbsoluteError) and not problem.loss.scales
+    y, loss = trainee.problem.table.y, trainee.problem.loss
+    rows = trainee.problem.split.pretraining[:_SAMPLE_SIZE]
+    is_plain = isinstance(loss, AbsoluteError) and not loss.scales
     if not is_plain or y[0].size == 1 or not len(rows):
         return ""
     errors = trainee.absolute_errors(rows)

@@ -29,7 +29,8 @@ from p2l_sklearn.wrappers import AdaptedRegressor
 
 _SAMPLE_SIZE = 32
 _WIDE = 100  # Columns.
-_MOST_CLASSES = 15  # With a column for each pair, a cache of more is slower than none.
+# The kernel's learner has a column for each pair, so more are slower than a cold fit.
+_MOST_CLASSES = 15
 _FEWEST_UNITS, _FOLDS = 10, 3
 _FLOOR = 0.2  # As a share of the mean error.
 # An output's unit is at least this many rounding errors. Otherwise the allowance for
@@ -111,7 +112,7 @@ def make_problem(
             "type, or pass more rows of that class."
         )
 
-    # With a budget's few refits, a kernel's cache pays only where each value costs much.
+    # With a budget's few refits, a kernel's cache pays only if each value costs much.
     is_narrow = _rows.has_columns(table.X) and table.X.shape[1] < _WIDE
     may_cache = not table.params and (settings.pick_budget is None or not is_narrow)
     may_cache &= len(task.classes(y[split.pretraining])) <= _MOST_CLASSES
@@ -179,7 +180,7 @@ def _record(
         sample_losses=trainee.losses(sample).losses,
         known_rows=problem.known_rows,
         labels_fingerprint=labels_fingerprint(problem.table.y),
-        is_polars=library(problem.table.X) == "polars",
+        is_polars=_rows.library(problem.table.X) == "polars",
         bias_warning=bias_warning(trainee),
     )
 

@@ -4,7 +4,8 @@ Only our own models remember their rows, as hashes. Their unpicked rows count as
 too, since those are known to pass.
 
 Withdrawing a claim is always sound, so the checks for copies and for an order may read
-every row. They change nothing else. benchmarks/copies.py shows what they catch.
+every row. They change nothing else. benchmarks/copies.py shows what their limits catch,
+and what they let by.
 """
 
 from collections.abc import Iterator, Mapping

@@ -28,11 +28,11 @@ from p2l_sklearn._fit import record
 from p2l_sklearn._fit.arguments import FitArguments, check_parameters, make_loss
 from p2l_sklearn._fit.enclosing import Parent, Surroundings, surroundings_of
 from p2l_sklearn._fit.record import Fit, P2LEstimator
+from p2l_sklearn._fit.verify import digest_of_model
 from p2l_sklearn._isolation import Attempt, global_seeds, holding_warnings
 from p2l_sklearn._loop.split import Positions
 from p2l_sklearn._model import composite
 from p2l_sklearn._model.composite import clone_any, is_safe_ahead, parts, transform
-from p2l_sklearn._model.digest import digest_of_model
 from p2l_sklearn._model.losses import OneClass
 from p2l_sklearn._refit.refitter import follows_types
 from p2l_sklearn.wrappers import Adapter, CutOffClassifier, CutOffDetector

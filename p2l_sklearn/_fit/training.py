@@ -282,10 +282,8 @@ class StandInWeights:
             return None
         # Hard are those that the loop would have picked before the last pick.
         is_larger = round_up(scored.losses) > round_up(last_picks.losses)[-1]
-        if last_picks.fails[-1]:
-            self._is_hard |= scored.fails & is_larger
-        else:
-            self._is_hard |= scored.fails | is_larger
+        both, either = scored.fails & is_larger, scored.fails | is_larger
+        self._is_hard |= both if last_picks.fails[-1] else either
         self._allow_for_overfitting(scored, picks)
         split, is_easy = self._split, ~self._is_hard
         # With target_class, other classes are never picked, and so are all easy.

@@ -1,22 +1,38 @@
 """Checking that the rows are those of a fit, and that its model has not changed."""
 
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from p2l_sklearn._fingerprint import fingerprint, row_hashes
 from p2l_sklearn._fit.inputs import check_X
 from p2l_sklearn._fit.record import Fit
 from p2l_sklearn._loop.loop import RowLosses, round_up
 from p2l_sklearn._loop.split import Mask
-from p2l_sklearn._rows import n_rows
+from p2l_sklearn._rows import library, n_rows
 from p2l_sklearn.wrappers import ConstantClassifier, CutOffClassifier, CutOffDetector
 
 # A single-precision model's last digits depend on which rows share a batch.
 RELATIVE_TOLERANCE = 1e-4
 _ROWS_MEASURED = 12
 _MOST_ROUNDING = 0.05  # As a share of the typical loss. More is a real difference.
+# Settings that a server may well change, and that change no prediction.
+_INCIDENTAL = r"device|jobs|thread|verbos|memory|cache|^copy|_(config|request|id)$"
+# Where models keep what they learnt out of plain sight, by an attribute of theirs.
+_LEARNT: dict[str, Any] = {
+    "module_": lambda net: [net.module_, getattr(net, "classes_", None)],
+    "state_dict": lambda m: [v.cpu().double().numpy() for v in m.state_dict().values()],
+    "children_left": lambda tree: [tree.feature, tree.threshold, tree.value],
+    "get_dump": lambda xgboost: [xgboost.get_dump(), xgboost.attributes()],
+    "dump_model": lambda lightgbm: lightgbm.model_to_string().split("end of trees")[0],
+    "get_leaf_values": lambda catboost: catboost.get_leaf_values(),
+    "__self__": lambda method: method.__self__,
+}
 
 
 def are_same_rows(fit: Fit, X: Any, y: NDArray[Any]) -> bool | None:
@@ -142,3 +158,41 @@ def _has_same_failures(
     in_last = is_ranked & ~np.isin(rows, earlier)
     change = abs(fails[in_last].sum() - fit.history[-1].n_failing)
     return bool(change <= 1 + is_near[in_last].sum())
+
+
+def digest_of_model(model: Any) -> str:
+    """Digest an estimator's types, settings and learnt state. A function has none."""
+    digests = (hashlib.sha256(piece).digest() for piece in _pieces(model, ()))
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
+
+
+def _pieces(thing: Any, holders: tuple[int, ...]) -> Iterator[bytes]:
+    is_array = isinstance(thing, int | float | np.generic | np.ndarray)
+    if isinstance(thing, str | bytes):
+        yield thing.encode(errors="replace") if isinstance(thing, str) else thing
+    elif is_array and np.asarray(thing).dtype.kind in "biuf":
+        yield np.asarray(thing, dtype="<f8").tobytes()
+    elif id(thing) not in holders and not isinstance(thing, type):
+        for part in _contents(thing):
+            yield from _pieces(part, (*holders, id(thing)))
+
+
+def _contents(thing: Any) -> Any:
+    if isinstance(thing, np.ndarray):  # Of objects, texts or records.
+        return [thing[key] for key in thing.dtype.names or ()] or thing.ravel().tolist()
+    if isinstance(thing, list | tuple) or sparse.issparse(thing):
+        return sparse.find(thing) if sparse.issparse(thing) else thing
+    if library(thing) == "pandas" and hasattr(thing, "to_numpy"):
+        return [np.asarray(thing)]
+    if isinstance(thing, Mapping):
+        keys = sorted((key for key in thing if thing[key] is not None), key=str)
+        return [(k, thing[k]) for k in keys if not re.search(_INCIDENTAL, str(k))]
+    if hasattr(type(thing), "decision_threshold_"):  # One of our estimators.
+        return [getattr(thing, "estimator_", None)]
+    name, state = type(thing).__name__, getattr(thing, "__dict__", {})
+    for attribute, read in _LEARNT.items():
+        if attribute in state or hasattr(type(thing), attribute):
+            return [name, read(thing)]
+    # Other objects may hold caches and counters, which predicting changes.
+    is_known = hasattr(thing, "get_params") or library(thing) == "sklearn"
+    return [name, state] if is_known else []

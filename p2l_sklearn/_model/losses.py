@@ -236,9 +236,8 @@ class ClassLoss(Loss):
     @property
     def methods(self) -> tuple[str, ...]:
         """The methods that the loss can read its scores from, best first."""
-        if self.function:
-            return ()
-        return ("decision_function",) * (self.name == "margin") + ("predict_proba",)
+        best = ("decision_function",) if self.name == "margin" else ()
+        return () if self.function else (*best, "predict_proba")
 
     def predict(self, model: Any, X: Any) -> NDArray[Any]:
         return np.asarray(model.predict(X)).ravel()  # CatBoost gives a column.

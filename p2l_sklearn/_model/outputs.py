@@ -34,10 +34,8 @@ def add_scores(
     """Add the scores from the first of these methods that the model has."""
     classes = getattr(model, "classes_", None)
     method = next((name for name in methods if hasattr(model, name)), None)
-    if classes is None:
-        return Outputs(predictions)
-    classes = np.asarray(classes)
-    if method is None or len(classes) == 1:
+    classes = None if classes is None else np.asarray(classes)
+    if classes is None or method is None or len(classes) == 1:
         return Outputs(predictions, classes)
     X = composite.copy_if_pipeline(model, X)
     *around, last = composite.layers(model)

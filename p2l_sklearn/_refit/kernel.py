@@ -175,9 +175,8 @@ class Gram:
     """
 
     def __init__(self, kernel: Kernel) -> None:
-        self._kernel = kernel
+        self._kernel, self._size = kernel, 0
         self._matrix: Any = np.empty((0, 0))  # In single precision, as libsvm's own.
-        self._size = 0
 
     def extend(self, X: Any) -> None:
         """Follow the training list, which has grown to X."""

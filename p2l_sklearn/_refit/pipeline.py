@@ -56,15 +56,14 @@ class PipelineLearner(Learner):
         return Pipeline([*steps, (self._last_name, self._last.finish())])
 
     def prepare(self, X: Any, share: float) -> Any:
-        return self._last.prepare(indexable(self._transform(X)), share)
+        return self._last.prepare(indexable(_transform(self._head, X)), share)
 
     def outputs(self, prepared: Any) -> Outputs:
         return self._last.outputs(prepared)
 
     def _keep(self, estimator: Pipeline, head: Pipeline) -> None:
         self._head, self._last_name = head, estimator.steps[-1][0]
-        self._transform = partial(_transform, head)
-        self._transformed = ConvertedRows(self._transform)
+        self._transformed = ConvertedRows(partial(_transform, head))
 
     def _for_last(self, estimator: Pipeline, data: TrainingList) -> TrainingList:
         Z = self._transformed.of(data.X, len(data))

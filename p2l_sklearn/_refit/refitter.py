@@ -21,9 +21,8 @@ from p2l_sklearn._model.losses import Loss
 from p2l_sklearn._model.tasks import Task
 from p2l_sklearn._refit.forest import ForestLearner
 from p2l_sklearn._refit.kernel import KernelLearner
-from p2l_sklearn._refit.learner import Learner, RepeatingLearner
+from p2l_sklearn._refit.learner import Learner, RepeatingLearner, WarmLearner
 from p2l_sklearn._refit.pipeline import PipelineLearner
-from p2l_sklearn._refit.warm import WarmLearner
 from p2l_sklearn._rows import TrainingList, categories_of, take, with_categories
 from p2l_sklearn.wrappers import Adapter
 

@@ -17,7 +17,7 @@ from scipy.special import logit
 from sklearn.model_selection import FixedThresholdClassifier
 
 from p2l_sklearn._fit.arguments import check_settings
-from p2l_sklearn._model.digest import digest_of_model
+from p2l_sklearn._fit.verify import digest_of_model
 from p2l_sklearn._model.tasks import CLASSIFICATION
 from p2l_sklearn._unwrap import unwrap
 from p2l_sklearn.bounds import share_of

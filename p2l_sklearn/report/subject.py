@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import make_pipeline
 
+from p2l_sklearn._fit.verify import digest_of_model
 from p2l_sklearn._loop.split import Mask
 from p2l_sklearn._model.composite import is_net, layers, parts
-from p2l_sklearn._model.digest import digest_of_model
 from p2l_sklearn._model.outputs import columns_of
 from p2l_sklearn._rows import library
 from p2l_sklearn._unwrap import Unwrapped, unwrap
