@@ -242,7 +242,8 @@ class Monitor:
             warnings.warn(text, stacklevel=3)
         y = task.check_y(y, base, count) if has_y else np.zeros(count)
         if len(y) != count:
-            raise ValueError(f"X has {count} rows, and y has {len(y)}. Pass as many.")
+            counts = f"X has {count} rows, and y has {len(y)}"
+            raise ValueError(f"{counts}. Pass one for each row.")
         for tried, said in self._try_rows(X, count):
             if not has_y and task is tasks.MULTILABEL:  # It only gives the shape.
                 y = np.zeros((count, np.shape(said)[1]))

@@ -346,10 +346,9 @@ class ReportDisplay(Display):
         """Draw a bar for each claim, over the values that its truth can still take."""
         rows = {name: row for row, name in enumerate(dict.fromkeys(map(_name, claims)))}
         axis, height = metric_of(claims[0]).axis, 0.8 / len(styles)
-        limits = {r.claim: r.limit for r in self.report.requirements}
-        figures = [
-            x or 0.0 for c in claims for x in (c.bound, c.estimate, limits.get(c))
-        ]
+        required = [r for r in self.report.requirements if r.claim in claims]
+        limits = [r.limit for r in required]
+        figures = limits + [x or 0.0 for c in claims for x in (c.bound, c.estimate)]
         low, high = (0.0, 1.0) if axis == "rate" else _range(figures)
         beside = {"transform": ax.get_yaxis_transform(), "size": "small"}
         centres: dict[CertifiedClaim, float] = {}
@@ -365,12 +364,12 @@ class ReportDisplay(Display):
             text = figure(claim.bound, claim.side)
             text = "too few rows" if claim.rows_needed else text
             ax.text(1.02, centre, text, va="center", **beside)
-        points = [(c.estimate, y, limits.get(c)) for c, y in centres.items()]
-        estimates, heights, required = np.array(points, dtype=float).T
+        points = np.array([(c.estimate, y) for c, y in centres.items()], dtype=float)
         label = estimate_heading(self.report).capitalize()
-        ax.plot(estimates, heights, ls="", label=label, **_ESTIMATE)
-        if limits:
-            ax.plot(required, heights, "r|", ms=12, mew=2, label="Required")
+        ax.plot(*points.T, ls="", label=label, **_ESTIMATE)
+        if self.report.requirements:  # On every panel, as the first holds the legend.
+            heights = [centres[r.claim] for r in required]
+            ax.plot(limits, heights, "r|", ms=12, mew=2, label="Required")
         ax.set_yticks(range(len(rows)), list(map(_literal, rows)))
         level = confidence(self.report.delta)
         ax.set(xlabel=f"Where the true {axis} lies, with confidence {level}")

@@ -75,7 +75,8 @@ def to_onnx(model: Any, X: Any, y: Any = None, *, report: Report | None = None) 
     found = None if isinstance(model, FixedThresholdClassifier) else unwrap(model)
     sample: Any = slice(None) if y is None else []  # The rows that shape the graph.
     if y is None and report:
-        raise ValueError("report needs the X and y that fit had, to check the graph.")
+        cause = "report needs the X and y that fit had, to check the graph"
+        raise ValueError(f"{cause}. Pass both, or leave report out.")
     if y is not None and found:
         fitted_rows(found.fit, found.transformed(deepcopy(X)), y)
         sample = found.fit.pretraining  # Certifying rows can only have it refused.

@@ -86,7 +86,7 @@ def plain_copy(found: Unwrapped, for_scores: bool = False) -> Any:
     exported = make_pipeline(*steps, last) if steps else last
     for part in filter(_is_ours, contents(exported)):
         cause = f"it holds a {type(part).__name__}, which scikit-learn has no form for"
-        raise refusal(cause, "Use a base and an initial_estimator with no P2L model")
+        raise refusal(cause, "Leave P2L models out of the base and initial_estimator")
     return exported
 
 
@@ -329,7 +329,7 @@ def _check_net(model: Any, estimator: P2LEstimator, is_behind_steps: bool) -> No
     is_binary &= is_classifier(net) and net.predict_nonlinearity == "auto"
     if isinstance(model, wrappers.AdaptedLabels) and not is_binary:
         cause = "the net's own predict does not give a 0 or 1 for each label"
-        raise refusal(cause, "Use a NeuralNetClassifier with BCEWithLogitsLoss")
+        raise refusal(cause, "Use NeuralNetClassifier(criterion=BCEWithLogitsLoss)")
 
 
 def _has_spare_outputs(net: Any, n_classes: int) -> bool:

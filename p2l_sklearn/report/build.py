@@ -6,7 +6,7 @@ rows, and the certifying rows can only make it raise.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from numbers import Real
@@ -185,7 +185,7 @@ class _ClaimList:
             raise ValueError("subgroups lists values of by. Pass by as well.")
         given = {name: value for name, value in given.items() if value is not None}
         labels = _labels(given["labels"], rows) if "labels" in given else None
-        self.rows = rows
+        self.rows, self.kinds = rows, dict(METRICS)  # Users' functions join those.
         self.request = Request(given, labels or rows.known_classes, rows)
         self.prevalence = _prevalence(given.get("prevalence"), rows)
         count, both = len(rows.y), np.concatenate([rows.rows, rows.fit.pretraining])
@@ -212,16 +212,17 @@ class _ClaimList:
     def add(self, metrics: Any, require: Any, delta: float) -> None:
         """Add each metric for each subgroup, and those required. Then share δ."""
         if require is not None and not (isinstance(require, Mapping) and require):
-            raise ValueError("require must be a dict such as {'risk': 0.1}, or None.")
+            rule = "require must be a dict such as {'risk': 0.1}, or None"
+            raise ValueError(f"{rule}, and not {require!r}.")
         is_listed = metrics is not None or require is None
         metrics = self._defaults() if metrics is None else metrics
-        kinds = _kinds(metrics, self.rows) if is_listed else {}
-        chosen = [m for kind in kinds.values() for m in kind.requested(self.request)]
+        kinds = list(self._kinds(metrics)) if is_listed else []
+        chosen = [m for kind in kinds for m in kind.requested(self.request)]
         for subgroup, metric in product([None, *self.subgroups], chosen):
             self.plan(metric, subgroup)
         for key, limit in (require or {}).items():
             try:
-                self._require(kinds, key if isinstance(key, tuple) else (key,), limit)
+                self._require(key if isinstance(key, tuple) else (key,), limit)
             except ValueError as error:
                 form = "read as metric, label, subgroup, quantile, bin"
                 raise ValueError(f"In require, {key!r} ({form}): {error}") from None
@@ -277,10 +278,9 @@ class _ClaimList:
             )
         return list(dict.fromkeys(names))
 
-    def _require(self, kinds: dict[Any, Metric], key: Any, limit: Any) -> None:
+    def _require(self, key: Any, limit: Any) -> None:
         name, label, subgroup, quantile, edges = list(key) + [None] * (5 - len(key))
-        (kind,) = [kinds[name]] if name in kinds else _kinds([name], self.rows).values()
-        given, labels, rows = self.request
+        (kind,), (given, labels, rows) = self._kinds([name]), self.request
         if label is not None and "labels" in kind.arguments:
             labels = _labels([label], rows)
         given = given if quantile is None else given | {"quantiles": [quantile]}
@@ -295,7 +295,8 @@ class _ClaimList:
         is_valid = is_valid and [low, *numbers, high] == sorted([low, *numbers, high])
         if not (is_valid and numbers and len(limits) == len(sides)):
             pair = "a pair (floor, ceiling), each None or " * (len(sides) - 1)
-            raise ValueError(f"It needs {pair}a number from {low:g} to {high:g}.")
+            needed = f"It needs {pair}a number from {low:g} to {high:g}"
+            raise ValueError(f"{needed}, and not {limit!r}.")
         for metric, value in zip(sides, limits, strict=True):
             if value is not None:
                 self.limits.append((self.plan(metric, subgroup), float(value)))
@@ -325,27 +326,27 @@ class _ClaimList:
                 "Fit it on other data, or on the model's pretrain_set_ alone."
             )
 
-
-def _kinds(metrics: Any, rows: CertifyingRows) -> dict[str, Metric]:
-    """Return the table's row for each metric, if the model can be asked for it."""
-    kinds: dict[str, Metric] = {}
-    for item in as_list(metrics) or [None]:
-        if not (callable(item) or (isinstance(item, str) and item in METRICS)):
-            raise ValueError(
-                f"metrics={metrics!r} is not valid. Use some of {sorted(METRICS)}, or "
-                "functions of (estimator, X, y)."
-            )
-        kind = mean_of(item) if callable(item) else METRICS[item]
-        if (METRICS | kinds).get(kind.name, kind).given != kind.given:
-            raise ValueError(
-                f"metrics has a function named {kind.name!r}, as a built-in metric or "
-                "another function is. Two can't have one name. Rename the function."
-            )
-        if needed := kind.missing_from(rows.outputs):
-            why = " With predict=, only decisions are known." * (not rows.is_own_rule)
-            raise ValueError(f"The metric {kind.name!r} needs {needed.value}.{why}")
-        kinds[kind.name] = kind
-    return kinds
+    def _kinds(self, metrics: Any) -> Iterator[Metric]:
+        """Yield the table's row for each metric, if the model can be asked for it."""
+        for item in as_list(metrics) or [None]:
+            if not (callable(item) or (isinstance(item, str) and item in self.kinds)):
+                raise ValueError(
+                    f"metrics={metrics!r} is not valid. Use some of {sorted(METRICS)}, "
+                    "or functions of (estimator, X, y)."
+                )
+            kind = mean_of(item) if callable(item) else self.kinds[item]
+            # Claims go by name, so one function's bound would pass for another's.
+            if self.kinds.setdefault(kind.name, kind).given != kind.given:
+                raise ValueError(
+                    f"metrics has a function named {kind.name!r}, as a built-in metric "
+                    "or another function is. Two can't have one name. Rename the "
+                    "function, or set its __name__."
+                )
+            if needed := kind.missing_from(self.rows.outputs):
+                why = " With predict= or a moved cut-off, only decisions are known."
+                why = "" if self.rows.is_own_rule else why
+                raise ValueError(f"The metric {kind.name!r} needs {needed.value}.{why}")
+            yield kind
 
 
 def _labels(given: Any, rows: CertifyingRows, name: str = "labels") -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 import math
 import re
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import date
@@ -357,8 +358,9 @@ def _verdict(report: Report, tag: str = "p") -> list[Block]:
 def _claims(report: Report) -> list[Block]:
     """Return the confidence, a line for each claim, and notes on them."""
     fit, context, claims = report.certificate, report.context, report.claims
-    results = {r.claim: "met" if r.is_met else "not shown" for r in report.requirements}
-    limits = {r.claim: f"{r.limit}: {results[r.claim]}" for r in report.requirements}
+    limits = defaultdict(list)  # Two keys of require can name one claim.
+    for r in report.requirements:
+        limits[r.claim].append(f"{r.limit}: {'met' if r.is_met else 'not shown'}")
     estimate = estimate_heading(report)
     rows = [["metric", "class", "subgroup", estimate, "bound", "required", "rows", ""]]
     for c in claims:
@@ -366,7 +368,7 @@ def _claims(report: Report) -> list[Block]:
         count = str(c.evidence[0].n if c.n_rows is None else c.n_rows)
         few = f"too few rows: {c.rows_needed} needed" if c.rows_needed else ""
         about = metric_name(c), shown(c.label), shown(c.subgroup)
-        figures = value, figure(c.bound, c.side), limits.get(c, "")
+        figures = value, figure(c.bound, c.side), ", ".join(limits[c])
         rows.append([*about, *figures, count, few])
     used = [column for column in zip(*rows, strict=True) if any(column[1:])]
     notes = []

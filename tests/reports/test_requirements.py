@@ -105,6 +105,23 @@ def test_a_claim_that_is_listed_and_required_stands_once():
     assert report.bound("roc_auc", "sick") == report.bound("roc_auc", "well")
 
 
+def test_each_requirement_on_one_claim_is_shown():
+    report = report_on(require={("roc_auc", "sick"): 0.999, ("roc_auc", "well"): 0.5})
+    assert "0.999: not shown, 0.5: met" in str(report)
+    display = ReportDisplay(report).plot()
+    assert list(display.ax_.lines[1].get_xdata()) == [0.999, 0.5]
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_no_function_meets_a_requirement_by_the_bound_of_its_namesake(is_listed):
+    low, high = (lambda _, X, y: np.zeros(len(y))), (lambda _, X, y: np.ones(len(y)))
+    first = {"metrics": low} if is_listed else {}
+    require = {high: 0.1} if is_listed else {low: 0.1, high: 0.1}
+    with pytest.raises(ValueError, match="Two can't have one name"):
+        report_on(**first, require=require, max_loss=1)
+
+
 def test_the_rows_that_would_show_a_requirement():
     error = np.mean(y != SAID)
     (asked,) = report_on(require={"risk": error + 0.005}).requirements
