@@ -9,14 +9,14 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from types import FrameType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 _OUT_OF_MEMORY = re.compile(
     "out of memory|not enough memory|can't allocate memory|bad.alloc|ALLOC_FAILED"
 )
+_NATIVE_ERRORS = ("RuntimeError", "XGBoostError", "LightGBMError", "CatBoostError")
 _GLOBALS_IN_USE = threading.RLock()
 
 
@@ -38,9 +38,8 @@ class Attempt:
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
-        if isinstance(error, Exception) and not (
-            isinstance(error, SetupError | Warning) or is_out_of_memory(error)
-        ):
+        ends_fit = isinstance(error, SetupError | Warning)
+        if isinstance(error, Exception) and not (ends_fit or is_out_of_memory(error)):
             self.error = error
         return self.error is not None
 
@@ -49,13 +48,7 @@ def is_out_of_memory(error: Exception) -> bool:
     """Tell whether memory ran out. torch and the boosters raise no MemoryError."""
     name = type(error).__name__
     # Other errors may quote the user's data, which can say anything.
-    is_native = name in (
-        "RuntimeError",
-        "XGBoostError",
-        "LightGBMError",
-        "CatBoostError",
-    )
-    says_so = is_native and _OUT_OF_MEMORY.search(str(error)) is not None
+    says_so = name in _NATIVE_ERRORS and bool(_OUT_OF_MEMORY.search(str(error)))
     return says_so or isinstance(error, MemoryError) or name == "OutOfMemoryError"
 
 
@@ -99,14 +92,13 @@ def global_seeds(seed: int) -> Iterator[None]:
 def passing_on_interrupts() -> Iterator[None]:
     """Make Ctrl-C stop a fit, even where the base estimator swallows it."""
     handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(
-        handler
-    ):
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (is_main and callable(handler)):
         yield
         return
     interrupts: list[KeyboardInterrupt] = []
 
-    def note(number: int, frame: FrameType | None) -> None:
+    def note(number: int, frame: Any) -> None:
         try:
             handler(number, frame)
         except KeyboardInterrupt as interrupt:
@@ -130,11 +122,10 @@ _lock = threading.Lock()
 _holders: list[Held] = []
 
 
-class _Interceptor:
+class _Interceptor(NamedTuple):
     """Takes the place of ``warnings.showwarning`` while any thread holds warnings."""
 
-    def __init__(self, show: Callable[..., None]) -> None:
-        self.show = show
+    show: Callable[..., None]
 
     def __call__(self, *arguments: Any) -> None:
         if (held := _held.get()) is None:

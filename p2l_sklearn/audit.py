@@ -9,25 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from p2l_sklearn._fit import verify
 from p2l_sklearn._fit.arguments import FitArguments
 from p2l_sklearn._fit.enclosing import Surroundings
 from p2l_sklearn._fit.fitting import make_problem
 from p2l_sklearn._fit.record import Fit
 from p2l_sklearn._fit.steps import for_last_step
 from p2l_sklearn._fit.training import EstimatorTrainee
-from p2l_sklearn._fit.verify import (
-    RELATIVE_TOLERANCE,
-    are_same_rows,
-    differ,
-    rounding_tolerance,
-)
 from p2l_sklearn._isolation import Attempt, holding_warnings
 from p2l_sklearn._loop.loop import Goal, Outcome, RowLosses, Trainee, round_up, run
 from p2l_sklearn._loop.split import Positions
 from p2l_sklearn._model.predictor import Predictor
 from p2l_sklearn._rows import map_rows, n_rows, take
 from p2l_sklearn._unwrap import unwrap
-from p2l_sklearn.bounds import Floats
 from p2l_sklearn.certificate import Certificate, Round, library_versions
 from p2l_sklearn.function import P2LResult
 
@@ -122,8 +116,7 @@ def replay(model: Any, X: Any, y: Any = None, **fit_params: Any) -> ReplayResult
     model : estimator
         Anything that :func:`get_certificate` takes. It is not changed.
     X, y : array-like
-        The rows that it was fitted on, in the same order. An outlier detector needs
-        no y.
+        The rows that it was fitted on, in their order. An outlier detector needs no y.
     **fit_params
         What else ``fit`` was given, ``groups`` and ``seen`` too.
 
@@ -146,20 +139,18 @@ def replay(model: Any, X: Any, y: Any = None, **fit_params: Any) -> ReplayResult
     (True, False)
     """
     found = unwrap(model)
-    fit = found.fit
+    fit, prefix = found.fit, found.fit.prefix
     if (count := n_rows(X)) not in (None, fit.n_rows):
         raise ValueError(
             f"X has {count} rows, but the model was fitted on {fit.n_rows}. "
             "Pass the same rows, in the same order."
         )
     # At the end of a Pipeline, the last step's own may come with its prefix or without.
-    steps = tuple(f"{name}__" for name, _ in fit.base.steps) if fit.prefix else ()
-    is_own = {
-        k: k.startswith(fit.prefix) or not k.startswith(steps) for k in fit_params
-    }
-    own = {k.removeprefix(fit.prefix): fit_params.pop(k) for k in is_own if is_own[k]}
+    steps = tuple(f"{name}__" for name, _ in fit.base.steps) if prefix else ()
+    ahead = [k for k in fit_params if k.startswith(steps) and not k.startswith(prefix)]
+    own = {k.removeprefix(prefix): v for k, v in fit_params.items() if k not in ahead}
     groups, seen = own.pop("groups", None), own.pop("seen", None)
-    fit_params |= for_last_step(own, fit.prefix)
+    fit_params = {name: fit_params[name] for name in ahead} | for_last_step(own, prefix)
     arguments = FitArguments(found.transformed(X), y, groups, seen, fit_params)
     release = fit.certificate.versions["p2l_sklearn"]
     with holding_warnings():  # The fit has shown them.
@@ -179,34 +170,28 @@ def _replay(fit: Fit, arguments: FitArguments) -> ReplayResult:
     settings = copy(fit.settings)
     settings.random_state, settings.reweight = fit.seed, fit.reweights
     problem = make_problem(settings, arguments, Surroundings())
-    if problem.split.units.name != fit.certificate.unit or not np.array_equal(
-        problem.split.pretraining, fit.pretraining
-    ):
+    split, X, y = problem.split.keeping(fit.picks), problem.table.X, problem.table.y
+    is_same_split = np.array_equal(split.pretraining, fit.pretraining)
+    if split.units.name != fit.certificate.unit or not is_same_split:
         raise ValueError(
             "pretrain_set_ is not the split that the stored seed and parameters give. "
             "Pass the groups and seen that fit had. If it had none, the model was "
             "changed after its fit, so fit it again."
         )
-    split, X, y = problem.split.keeping(fit.picks), problem.table.X, problem.table.y
-    trainee, tolerance = EstimatorTrainee(problem, split), rounding_tolerance(fit, X, y)
+    trainee = EstimatorTrainee(problem, split)
+    tolerance = verify.rounding_tolerance(fit, X, y)
     tolerant = _WithStoredLosses(trainee, fit.history, fit.goal.threshold, tolerance)
     outcome = run(tolerant, split.certifying, fit.goal, fit.schedule)
-    pick, why = _first_differing_pick(fit, outcome.history)
+    pick, why = _first_differing_pick(fit, outcome)
     if pick is None:
         others = np.setdiff1d(problem.split.certifying, fit.picks)
-        scored = _lowered(trainee.losses(others), fit.goal.threshold, tolerance)
-        pick, why = _first_overlooked(fit.goal, outcome, others, scored)
+        pick, why = _first_overlooked(trainee, others, fit.goal, outcome, tolerance)
     row = _first_differing_row(fit.predictor, trainee.finish(outcome), X, y)
-    rows_agree = are_same_rows(fit, X, y)
-    findings = [
-        _OTHER_ROWS if rows_agree is False else "",
-        why,
-        "" if row is None else f"The models first differ on row {row}.",
-    ]
-    agreement = (
-        f"The replay agrees on all {len(fit.picks)} picks and on every prediction."
-    )
-    message = " ".join(filter(None, findings)) or agreement
+    rows_agree = verify.are_same_rows(fit, X, y)
+    findings = [_OTHER_ROWS if rows_agree is False else "", why]
+    findings.append("" if row is None else f"The models first differ on row {row}.")
+    agreed = f"The replay agrees on all {len(fit.picks)} picks and on every prediction."
+    message = " ".join(filter(None, findings)) or agreed
     return ReplayResult(pick is None, row is None, pick, row, message, rows_agree)
 
 
@@ -219,26 +204,22 @@ class _WithStoredLosses:
     """
 
     _trainee: Trainee
-    _rounds: list[Round]
+    _rounds: list[Round]  # The stored ones, from the current one on.
     _threshold: float | None
     _tolerance: float
 
     def refit(self, picks: Positions) -> str:
-        """Refit, and go on to the next stored round."""
         self._rounds = self._rounds[1:]
         return self._trainee.refit(picks)
 
     def fast_losses(self, rows: Positions, count: int) -> RowLosses | None:
-        """Score rows by the faster way, if there is one."""
         found = self._trainee.fast_losses(rows, count)
         return found and self._corrected(rows, found)
 
     def losses(self, rows: Positions, all_losses: bool = True) -> RowLosses:
-        """Score rows by the current model."""
         return self._corrected(rows, self._trainee.losses(rows, all_losses))
 
     def rounding_allowance(self, picks: Positions, loss: float) -> float:
-        """Return the trainee's own."""
         return self._trainee.rounding_allowance(picks, loss)
 
     def _corrected(self, rows: Positions, found: RowLosses) -> RowLosses:
@@ -262,11 +243,11 @@ class _WithStoredLosses:
         return RowLosses(found.fails ^ crosses, corrected)
 
 
-def _first_differing_pick(fit: Fit, history: list[Round]) -> tuple[int | None, str]:
-    stored = fit.picks.tolist()
-    replayed = [row for entry in history for row in entry.picks]
-    losses, new_losses = _losses(fit.history), _losses(history)
-    differs = differ(losses[: len(new_losses)], new_losses[: len(losses)])
+def _first_differing_pick(fit: Fit, outcome: Outcome) -> tuple[int | None, str]:
+    stored, replayed = fit.picks.tolist(), outcome.picks.tolist()
+    old = np.array([loss for entry in fit.history for loss in entry.losses])
+    new = np.array([loss for entry in outcome.history for loss in entry.losses])
+    differs = verify.differ(old[: len(new)], new[: len(old)])
     for index, (was, now) in enumerate(zip_longest(stored, replayed)):
         if was != now:
             return index, f"Pick {index} was row {was}, but the replay gives {now}."
@@ -280,24 +261,20 @@ def _first_differing_pick(fit: Fit, history: list[Round]) -> tuple[int | None, s
     return None, ""
 
 
-def _lowered(scored: RowLosses, threshold: float | None, by: float) -> RowLosses:
-    """Give each row the benefit of the doubt that rounding leaves."""
-    fails, losses = scored.fails, scored.losses - by
-    if threshold is not None:
-        fails = fails & ~((scored.losses > threshold) & (losses <= threshold))
-    return RowLosses(fails, losses)
-
-
 def _first_overlooked(
-    goal: Goal, outcome: Outcome, rows: Positions, scored: RowLosses
+    trainee: Trainee, rows: Positions, goal: Goal, outcome: Outcome, tolerance: float
 ) -> tuple[int | None, str]:
     """Find a row that was not picked, though it outranks where the picks ended."""
-    overlooked = goal.rank(scored).fails
+    fails, losses = trainee.losses(rows)
+    lowered = losses - tolerance  # The benefit of the doubt that rounding leaves.
+    if goal.threshold is not None:
+        fails = fails & ~((losses > goal.threshold) & (lowered <= goal.threshold))
+    overlooked = goal.rank(RowLosses(fails, lowered)).fails
     if goal.size is not None:
-        loss = (outcome.history[-1].losses or [np.inf])[-1]
-        fails = goal.finds_threshold or not outcome.last_pick_passes
-        is_larger = round_up(scored.losses) > loss + RELATIVE_TOLERANCE * abs(loss)
-        overlooked = overlooked & is_larger if fails else overlooked | is_larger
+        last = (outcome.history[-1].losses or [np.inf])[-1]
+        last_fails = goal.finds_threshold or not outcome.last_pick_passes
+        is_larger = round_up(lowered) > last + verify.RELATIVE_TOLERANCE * abs(last)
+        overlooked = overlooked & is_larger if last_fails else overlooked | is_larger
     if not overlooked.any():
         return None, ""
     return len(outcome.picks), (
@@ -306,26 +283,19 @@ def _first_overlooked(
     )
 
 
-def _losses(history: list[Round]) -> Floats:
-    return np.array([loss for entry in history for loss in entry.losses])
-
-
-def _first_differing_row(
-    first: Predictor, second: Predictor, X: Any, y: NDArray[Any]
-) -> int | None:
+def _first_differing_row(old: Predictor, new: Predictor, X: Any, y: Any) -> int | None:
     """Return the first row on which two predictors give other outputs or losses."""
     # Losses too: a change can be large for the errors, and tiny for the predictions.
     rows = np.arange(len(y))
-    differs = differ(first.losses(X, y, rows).losses, second.losses(X, y, rows).losses)
+    a, b = old.losses(X, y, rows).losses, new.losses(X, y, rows).losses
+    differs = verify.differ(a, b)
     for method in ("predict", "decision_function", "predict_proba"):
-        are_labels = method == "predict" and len(first.classes) > 0
-        a, b = (
-            _outputs(each, method, X, None if are_labels else np.nan)
-            for each in (first, second)
-        )
+        are_labels = method == "predict" and len(old.classes) > 0
+        fill = None if are_labels else np.nan
+        a, b = _outputs(old, method, X, fill), _outputs(new, method, X, fill)
         if a.shape != b.shape:
             return 0
-        differs |= (a != b if are_labels else differ(a, b)).any(axis=1)
+        differs |= (a != b if are_labels else verify.differ(a, b)).any(axis=1)
     return int(differs.argmax()) if differs.any() else None
 
 
@@ -336,8 +306,7 @@ def _outputs(predictor: Predictor, method: str, X: Any, fill: Any) -> NDArray[An
         return np.empty((len(rows), 0))
 
     def call(batch: Any) -> NDArray[Any]:
-        inputs = predictor.inputs(take(X, batch))
-        found = getattr(model, method)(inputs)
+        found = getattr(model, method)(predictor.inputs(take(X, batch)))
         if isinstance(found, list) and np.ndim(found[0]) == 2:  # One for each label.
             found = np.hstack(found)
         found = found.toarray() if sparse.issparse(found) else found

@@ -16,7 +16,7 @@ part of the certificate's format.
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from numbers import Integral, Real
 from typing import Any
@@ -39,10 +39,8 @@ def risk_bound(k: int, n: int, delta: float, *, bound: str = "two-sided") -> flo
 
     Parameters
     ----------
-    k : int
-        The size of the compression set.
-    n : int
-        The number of certifying rows.
+    k, n : int
+        The size of the compression set, and the number of certifying rows.
     delta : float
         The bound holds with confidence ``1 - delta``.
     bound : {"two-sided", "one-sided"}, default="two-sided"
@@ -77,10 +75,8 @@ def change_of_compression_bounds(k: int, n: int, delta: float) -> tuple[float, f
 
     Parameters
     ----------
-    k : int
-        The size of the compression set.
-    n : int
-        The number of certifying rows.
+    k, n : int
+        The size of the compression set, and the number of certifying rows.
     delta : float
         Both ends hold together with confidence ``1 - delta``.
 
@@ -106,10 +102,8 @@ def holdout_bound(k: int, n: int, delta: float = 0.05) -> float:
 
     Parameters
     ----------
-    k : int
-        The number of test rows that failed.
-    n : int
-        The number of test rows.
+    k, n : int
+        The number of test rows that failed, and of all test rows.
     delta : float, default=0.05
         The bound holds with confidence ``1 - delta``.
 
@@ -162,9 +156,8 @@ def _upper_root(k: int, n: int, delta: float, two_sided: bool) -> float:
     if k == n or log_psi(_ALMOST_ONE) <= 0:
         return 1.0
     root = _solve(log_psi, max(k / n, 1e-20 / n), _ALMOST_ONE)
-    return _confirm(
-        root, 1, partial(_psi_exceeds_one, k, n, delta, two_sided=two_sided)
-    )
+    is_safe = partial(_psi_exceeds_one, k, n, delta, two_sided=two_sided)
+    return next(filter(is_safe, _steps_outward(root, 1)), 1.0)
 
 
 def _lower_root(k: int, n: int, delta: float) -> float:
@@ -172,7 +165,8 @@ def _lower_root(k: int, n: int, delta: float) -> float:
     if k == 0 or log_psi(1e-20 / n) <= 0:
         return 0.0
     root = _solve(log_psi, 1e-20 / n, min(k / n, _ALMOST_ONE))
-    return _confirm(root, -1, partial(_psi_exceeds_one, k, n, delta, two_sided=True))
+    is_safe = partial(_psi_exceeds_one, k, n, delta, two_sided=True)
+    return next(filter(is_safe, _steps_outward(root, -1)), 0.0)
 
 
 @lru_cache(maxsize=4096)
@@ -180,21 +174,20 @@ def _binomial_root(k: int, n: int, delta: float) -> float:
     if k == n:
         return 1.0
     root = float(special.betainccinv(k + 1, n - k, delta))
-    return _confirm(root, 1, partial(_cdf_is_below, k, n, delta))
+    is_safe = partial(_cdf_is_below, k, n, delta)
+    return next(filter(is_safe, _steps_outward(root, 1)), 1.0)
 
 
 def _solve(function: Callable[[float], float], low: float, high: float) -> float:
     return float(brentq(function, low, high, xtol=_TINY, rtol=1e-15, maxiter=500))
 
 
-def _confirm(root: float, outward: int, is_safe: Callable[[float], bool]) -> float:
-    """Step outward from a float root until the exact check passes."""
+def _steps_outward(root: float, outward: int) -> Iterator[float]:
+    """Yield values ever further from a float root, for the exact check to try."""
     step = 1e-12 * min(root, 1 - root) + math.ulp(root)
     while 0 < (eps := root + outward * step) < 1:
-        if is_safe(eps):
-            return eps
+        yield eps
         step *= 8
-    return 1.0 if outward > 0 else 0.0
 
 
 def _log_psi(k: int, n: int, delta: float, eps: float, two_sided: bool) -> float:
@@ -202,9 +195,8 @@ def _log_psi(k: int, n: int, delta: float, eps: float, two_sided: bool) -> float
     if two_sided:
         log_far = _log_sf(k, 4 * n + 1, eps)
         near = math.exp(_log_sf(k, n + 1, eps) - log_far)
-        log_total = log_far + math.log(
-            math.exp(log_total - log_far) / 2 + (1 - near) / 6
-        )
+        relative = math.exp(log_total - log_far) / 2 + (1 - near) / 6
+        log_total = log_far + math.log(relative)
     return math.log(delta) + log_total - math.log(n * eps) - _log_pmf(k, n, eps)
 
 
@@ -336,9 +328,8 @@ def sliced_failure(budget: int, n: int, level: float) -> float:
     first_entry = special.betaincinv(n - budget, budget + 1, level)
     beyond = special.betainc(n - budget + 1, budget, first_entry)
     tails = np.geomspace(1, max(beyond, level * 1e-3), _SLICES + 1)
-    return float(
-        -np.diff(tails) @ worst_chances(budget, n, level, tails[1:]) + tails[-1]
-    )
+    chances = worst_chances(budget, n, level, tails[1:])
+    return float(-np.diff(tails) @ chances + tails[-1])
 
 
 def worst_chances(budget: int, n: int, level: float, tails: Floats) -> Floats:
@@ -348,27 +339,23 @@ def worst_chances(budget: int, n: int, level: float, tails: Floats) -> Floats:
     entries of the table are held as one minus their value, which keeps their digits.
     """
     unexplored = special.betaincinv(n - budget + 1, budget, tails)
+
+    def chance(k: Any, entry: Floats) -> Any:
+        """Return the chance of at most k picks, for a model whose risk is k's entry."""
+        return special.betainc(n - k, k - budget + 1, np.minimum(entry / unexplored, 1))
+
     cut = budget + _EXACT_SIZES
     sizes = np.arange(budget, min(cut, n))[:, None]
     entries = special.betaincinv(n - sizes, sizes + 1, level)
-    chances = _chances(budget, n, sizes, entries, unexplored).max(axis=0)
+    worst: Floats = chance(sizes, entries).max(axis=0)
     if cut < n:
         # No size has a chance above the ceiling, and from ``cut`` on none rises with s
         # faster than that of ``cut``. So ``cut`` stands for them all, with the largest
         # entry at which it has reached the ceiling for this s or a smaller one.
         shares = special.betaincinv(n - cut, cut - budget + 1, _ceiling(level, tails))
         entries = np.minimum.accumulate(unexplored * shares)
-        chances = np.maximum(chances, _chances(budget, n, cut, entries, unexplored))
-    return np.asarray(chances)
-
-
-def _chances(
-    budget: int, n: int, k: int | NDArray[np.int_], entry: Floats, unexplored: Floats
-) -> Floats:
-    """Return the chance of at most k picks, for a model whose risk is k's entry."""
-    return np.asarray(
-        special.betainc(n - k, k - budget + 1, np.minimum(entry / unexplored, 1))
-    )
+        worst = np.maximum(worst, chance(cut, entries))
+    return worst
 
 
 def _ceiling(level: float, tails: Floats) -> Floats:
@@ -418,18 +405,14 @@ def window_failure(window: Floats, first: int, n: int) -> float:
     # At size k, mass[i] is the chance of no crossing yet and k + i arrivals.
     # Paths with more arrivals than the window's last size can never cross it.
     sizes = first + np.arange(len(window))
-    mass = poisson.pmf(sizes, n * window[0])
-    early = np.arange(first)
-    failure = np.dot(
-        poisson.pmf(early, n * window[0]), poisson.pmf(n - early, n * (1 - window[0]))
-    )
+    before, after = n * window, n * (1 - window)  # The arrivals expected on each side.
+    mass, early = poisson.pmf(sizes, before[0]), np.arange(first)
+    failure = np.dot(poisson.pmf(early, before[0]), poisson.pmf(n - early, after[0]))
     rates = n * np.diff(window, append=window[-1])[:, None]
     counts = np.arange(int(rates.max() + 12 * np.sqrt(rates.max()) + 25))
-    arrivals = np.exp(
-        special.xlogy(counts, rates) - rates - special.gammaln(counts + 1)
-    )
-    rest = poisson.pmf(n - sizes, n * (1 - window))
-    for step, completion in zip(arrivals, rest, strict=True):
+    log_arrivals = special.xlogy(counts, rates) - rates - special.gammaln(counts + 1)
+    rest = poisson.pmf(n - sizes, after)
+    for step, completion in zip(np.exp(log_arrivals), rest, strict=True):
         failure += mass[0] * completion
         mass[0] = 0  # These paths have crossed.
         mass = np.convolve(mass, step)[1 : len(mass)]

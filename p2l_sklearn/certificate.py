@@ -111,14 +111,12 @@ class Certificate:
     region : {"interval", "adaptive_interval", "set"} or None
         What ``miscoverage_bound`` is about.
     region_threshold : float or None
-        The largest loss within a region: for a plain interval, its half-width.
-        None where it is infinite.
+        A region's largest loss, or a plain interval's half-width. None if infinite.
     pick_budget : int or None
         B, the number of picks that were set aside for refits in advance.
     budget_table : {"budget", "grid-budget"}
-        How the budget bound's level is computed. Fits use ``"budget"``.
-        ``"grid-budget"`` marks a budget bound that release 0.2.0 stored, which
-        keeps the figure that it had.
+        How the budget bound's level is computed. Fits use ``"budget"``. A bound
+        that release 0.2.0 stored has ``"grid-budget"``, and keeps its figure.
     target_class : label or None
         The class whose rows ``risk_bound`` is about.
     unit : {"row", "group"}
@@ -126,8 +124,7 @@ class Certificate:
     caveats : tuple of str
         What the fit could not check, and the certificate depends on.
     withdrawn : str or None
-        Why the theorem does not apply to this fit, with the remedy. Both bounds are
-        then 1.0.
+        Why the theorem does not apply here, with the remedy. Both bounds are then 1.0.
     fingerprint : str or None
         A digest of X and y, in their order.
     versions : dict
@@ -173,12 +170,26 @@ class Certificate:
     versions: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        vars(self).update(caveats=tuple(self.caveats))
+        derived = vars(self)  # The class is frozen.
+        derived["caveats"] = tuple(self.caveats)
         _check_consistency(self)
-        vars(self).update(_figures(self))
+        delta = share_of(self.delta, self.n_candidates)
+        if self.bound == "focused" and (why := why_not_focused(self.forecast, delta)):
+            derived["bound"] = "one-sided"
+            derived["note"] = f"The one-sided bound is used: {why}."
+        table = TABLES[self.budget_table if self.bound == "budget" else self.bound]
+        setting = self.forecast if self.bound == "focused" else self.pick_budget
+        # A target's K picks give the binomial bound at K - 1. The number of failures
+        # that turned up would give a false one.
+        k = self.compression_size - (self.target_risk is not None)
+        is_void = k < 0 or self.withdrawn
+        figure = 1.0 if is_void else table(k, self.n_samples, delta, setting)
+        derived["risk_bound"] = 1.0 if self.last_pick_passes is False else figure
+        covered = 1.0 if self.region_threshold is None else figure
+        derived["miscoverage_bound"] = covered if self.region else None
         # So that ``replace`` can read the table at a smaller compression size.
         if self.n_trained is not None and self.n_trained > self.compression_size:
-            vars(self).update(n_trained=self.compression_size)
+            derived["n_trained"] = self.compression_size
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         from p2l_sklearn._migrate.certificates import upgrade_fields
@@ -186,22 +197,19 @@ class Certificate:
         vars(self).update(upgrade_fields(state))
 
     def __str__(self) -> str:
-        uses = _uses_of_picks(self)
-        counted = f"counted: {uses}" if uses else "picked"
-        basis = f"{_count(self)} {counted}; {self.bound} bound"
+        count, uses = _picks(self)
+        basis = f"{count} counted: {uses}" if uses else f"{count} picked"
+        basis += f"; {self.bound} bound"
         if self.n_candidates > 1:
             basis += f"; chosen among {self.n_candidates} candidates"
         caveats = [f"Caveat: {text}" for text in self.caveats]
         return " ".join([_claims(self), f"({basis}.)", *caveats])
 
     def _repr_html_(self) -> str:
-        count, uses = _count(self), _uses_of_picks(self)
+        count, uses = _picks(self)
         facts = {"Counted": f"{count}: {uses}"} if uses else {"Picks": count}
-        facts |= {
-            "Bound": self.bound,
-            "Candidates": str(self.n_candidates),
-            "Stopped because": STOP_REASONS[self.stop_reason],
-        }
+        facts |= {"Bound": self.bound, "Candidates": str(self.n_candidates)}
+        facts["Stopped because"] = STOP_REASONS[self.stop_reason]
         rows = "".join(
             f'<tr><th style="text-align:left;padding-right:1em">{name}</th>'
             f'<td style="text-align:left">{escape(value)}</td></tr>'
@@ -241,66 +249,38 @@ class Certificate:
         found = cls(**{f.name: record[f.name] for f in fields(cls) if f.init})
         for name in ("risk_bound", "miscoverage_bound", "bound", "n_trained"):
             check_agreement(name, record[name], getattr(found, name))
-        require(
-            record["checksum"] == checksum([record[name] for name in SUMMED]),
-            f"one of {', '.join(SUMMED)} was changed after the export",
-        )
+        is_intact = record["checksum"] == checksum([record[name] for name in SUMMED])
+        require(is_intact, f"one of {', '.join(SUMMED)} was changed after the export")
         return found
-
-
-def _figures(record: Certificate) -> dict[str, Any]:
-    """Return the fields that follow from the others."""
-    delta = share_of(record.delta, record.n_candidates)
-    bound, note = record.bound, record.note
-    if bound == "focused" and (why := why_not_focused(record.forecast, delta)):
-        bound, note = "one-sided", f"The one-sided bound is used: {why}."
-    table = TABLES[record.budget_table if bound == "budget" else bound]
-    setting = record.forecast if bound == "focused" else record.pick_budget
-    # A target's K picks give the binomial bound at K - 1. The number of failures that
-    # turned up would give a false one.
-    k = record.compression_size - (record.target_risk is not None)
-    is_void = k < 0 or record.withdrawn
-    figure = 1.0 if is_void else table(k, record.n_samples, delta, setting)
-    covered = 1.0 if record.region_threshold is None else figure
-    return {
-        "bound": bound,
-        "note": note,
-        "risk_bound": 1.0 if record.last_pick_passes is False else figure,
-        "miscoverage_bound": covered if record.region else None,
-    }
 
 
 def _check_consistency(record: Certificate) -> None:
     """Refuse fields that no fit could have produced."""
     n, k, budget = record.n_samples, record.compression_size, record.pick_budget
-    target, trained = record.target_risk, record.n_trained or 0
+    target, trained, bound = record.target_risk, record.n_trained or 0, record.bound
     has_target, threshold = target is not None, record.region_threshold or 0
     is_table = record.budget_table in TABLES and record.budget_table.endswith("budget")
+    half_width = threshold if record.region == "interval" else 0
+    has_last_pick = record.last_pick_passes is not None
+    needs_one = record.region == "set" or record.stop_reason == "too_few_rows"
+    with_target = "goes with target_risk, and only with it"
     rules = {
         "delta must lie between 0 and 1": 0 < record.delta < 1,
         "n_samples must be 1 or more": n >= 1,
         "n_candidates must be 1 or more": record.n_candidates >= 1,
         "compression_size must lie between 0 and n_samples": 0 <= k <= n,
         "forecast can't be negative": (record.forecast or 0) >= 0,
-        "bound is unknown": record.bound in _BOUNDS,
+        "bound is unknown": bound in _BOUNDS,
         "budget_table is unknown": is_table,
         "stop_reason is unknown": record.stop_reason in STOP_REASONS,
         "region is unknown": record.region in (None, *REGIONS),
         "region_threshold must be finite": math.isfinite(threshold),
-        "an interval's half-width can't be negative": record.region != "interval"
-        or threshold >= 0,
-        "the binomial bound goes with target_risk, and only with it": (
-            record.bound == "binomial"
-        )
-        == has_target,
-        "last_pick_passes goes with target_risk, and only with it": (
-            record.last_pick_passes is not None
-        )
-        == has_target,
+        "an interval's half-width can't be negative": half_width >= 0,
+        f"the binomial bound {with_target}": (bound == "binomial") == has_target,
+        f"last_pick_passes {with_target}": has_last_pick == has_target,
         "unit is unknown": record.unit in ("row", "group"),
         "caveats are texts": all(isinstance(text, str) for text in record.caveats),
-        "the budget bound needs a pick_budget": record.bound != "budget"
-        or budget is not None,
+        "the budget bound needs a pick_budget": bound != "budget" or budget is not None,
         "pick_budget must lie between 0 and compression_size, and below n_samples": 0
         <= (budget or 0)
         <= min(k, n - 1),
@@ -309,8 +289,7 @@ def _check_consistency(record: Certificate) -> None:
         "n_trained can't exceed pick_budget": budget is None or trained <= budget,
         "n_trained must be below compression_size with a target_risk, whose last "
         "pick is never trained on": not has_target or trained < max(k, 1),
-        "this region or stop_reason needs a target_risk": has_target
-        or (record.region != "set" and record.stop_reason != "too_few_rows"),
+        "this region or stop_reason needs a target_risk": has_target or not needs_one,
         "target_risk must lie between 0 and 1": target is None or 0 < target < 1,
     }
     for rule, holds in rules.items():
@@ -318,10 +297,8 @@ def _check_consistency(record: Certificate) -> None:
     if target is not None:
         # A search's candidate may have been fitted at any level from δ/G up to δ.
         least = target_size(target, n, share_of(record.delta, record.n_candidates))
-        require(
-            least <= k <= target_size(target, n, record.delta),
-            "compression_size is not the size that target_risk fixes",
-        )
+        is_fixed = least <= k <= target_size(target, n, record.delta)
+        require(is_fixed, "compression_size is not the size that target_risk fixes")
 
 
 @cache
@@ -338,7 +315,6 @@ def library_versions() -> dict[str, str]:
 
 
 def require(condition: bool, rule: str) -> None:
-    """Raise unless the rule holds."""
     if not condition:
         raise ValueError(f"This is not a valid certificate: {rule}.")
 
@@ -415,76 +391,55 @@ def subject(certificate: Certificate) -> str:
     return "a new row" if label is None else f"a new row of class {label!r}"
 
 
-def _count(certificate: Certificate) -> str:
-    k, n = certificate.compression_size, certificate.n_samples
-    return f"{k} of {n} certifying {certificate.unit}s"
-
-
-def _uses_of_picks(certificate: Certificate) -> str | None:
-    """Say how many picks were trained on and why the others count, if that is known."""
-    trained, size = certificate.n_trained, certificate.compression_size
+def _picks(record: Certificate) -> tuple[str, str | None]:
+    """Say how many picks there are and, if that is known, why each counts."""
+    trained, k = record.n_trained, record.compression_size
+    count = f"{k} of {record.n_samples} certifying {record.unit}s"
     if trained is None:
-        return None
-    if certificate.target_risk is not None:
+        return count, None
+    if record.target_risk is not None:
         # A target fixes the number of picks, so they need not have failed.
-        others = {"ranked worst by the final model": size - trained}
+        others = {"ranked worst by the final model": k - trained}
     else:
         # A budget is spent on failing and passing rows alike, even if a refit raises.
-        unused = max((certificate.pick_budget or 0) - trained, 0)
-        others = {
-            "picked for a refit that raised": unused,
-            "merely failed": size - trained - unused,
-        }
-    parts = [f"{count} {words}" for words, count in others.items() if count]
-    return ", ".join([f"{trained} trained on", *parts])
+        unused = max((record.pick_budget or 0) - trained, 0)
+        failed = k - trained - unused
+        others = {"picked for a refit that raised": unused, "merely failed": failed}
+    parts = [f"{number} {words}" for words, number in others.items() if number]
+    return count, ", ".join([f"{trained} trained on", *parts])
 
 
-def _claims(certificate: Certificate) -> str:
-    if certificate.withdrawn:
-        return f"Nothing is certified. {certificate.withdrawn}"
-    claims = []
-    if certificate.risk_bound < 1:
+def _claims(record: Certificate) -> str:
+    if record.withdrawn:
+        return f"Nothing is certified. {record.withdrawn}"
+    risk, miscoverage = record.risk_bound, record.miscoverage_bound
+    threshold = record.region_threshold
+    claims, row, at_most = [], subject(record), "with probability at most"
+    if risk < 1:
+        claims.append(f"{row} {record.failure} {at_most} {rounded_up(risk)}")
+    if miscoverage is not None and threshold is not None and miscoverage < 1:
+        where = REGIONS[record.region or ""]
+        if record.region == "interval" and risk == 1:
+            where += f" (±{rounded_up(threshold)})"
+        truth = "the truth" if record.unit == "row" else f"the truth for {row}"
         claims.append(
-            f"{subject(certificate)} {certificate.failure} with probability at most "
-            f"{rounded_up(certificate.risk_bound)}"
+            f"the same bound holds for the truth lying outside {where}"
+            if miscoverage == risk
+            else f"{truth} lies outside {where} {at_most} {rounded_up(miscoverage)}"
         )
-    if region := _region_claim(certificate):
-        claims.append(region)
-    statement = (
-        f"With confidence {confidence(certificate.delta)}, {', and '.join(claims)}."
-        if claims
-        else "Nothing is certified."
-    )
-    return " ".join(filter(None, [_verdict(certificate), statement, certificate.note]))
+    statement = f"With confidence {confidence(record.delta)}, {', and '.join(claims)}."
+    sentences = _verdict(record), statement if claims else "Nothing is certified."
+    return " ".join(filter(None, [*sentences, record.note]))
 
 
-def _region_claim(certificate: Certificate) -> str | None:
-    bound, threshold = certificate.miscoverage_bound, certificate.region_threshold
-    if bound is None or threshold is None or bound >= 1:
+def _verdict(record: Certificate) -> str | None:
+    if record.target_risk is None:
         return None
-    where = REGIONS[certificate.region or ""]
-    if certificate.region == "interval" and certificate.risk_bound == 1:
-        where += f" (±{rounded_up(threshold)})"
-    if certificate.risk_bound == bound:
-        return f"the same bound holds for the truth lying outside {where}"
-    truth = (
-        "the truth"
-        if certificate.unit == "row"
-        else f"the truth for {subject(certificate)}"
-    )
-    return f"{truth} lies outside {where} with probability at most {rounded_up(bound)}"
-
-
-def _verdict(certificate: Certificate) -> str | None:
-    target = certificate.target_risk
-    if target is None:
-        return None
-    if certificate.risk_bound <= target:
-        return f"The target risk of {target} is met."
-    if certificate.compression_size == 0:
-        return f"There are too few certifying rows for the target risk of {target}."
-    if certificate.last_pick_passes:
-        return f"The target risk of {target} is missed once the search is charged for."
-    return (
-        f"The target risk of {target} is missed: the risk of predict is not certified."
-    )
+    target = f"target risk of {record.target_risk}"
+    if record.risk_bound <= record.target_risk:
+        return f"The {target} is met."
+    if record.compression_size == 0:
+        return f"There are too few certifying rows for the {target}."
+    if record.last_pick_passes:
+        return f"The {target} is missed once the search is charged for."
+    return f"The {target} is missed: the risk of predict is not certified."

@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import replace
 from inspect import cleandoc
 from string import Template
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 from weakref import WeakSet
 
 import numpy as np
@@ -20,6 +20,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
+from p2l_sklearn import wrappers
 from p2l_sklearn._fit.arguments import FitArguments
 from p2l_sklearn._fit.enclosing import surroundings_of
 from p2l_sklearn._fit.fitting import fit_estimator
@@ -31,14 +32,7 @@ from p2l_sklearn._model.tasks import CLASSIFICATION, OUTLIERS, REGRESSION
 from p2l_sklearn._rows import has_columns
 from p2l_sklearn.bounds import Floats
 from p2l_sklearn.certificate import CertificateWarning
-from p2l_sklearn.wrappers import (
-    ConstantClassifier,
-    CutOff,
-    CutOffClassifier,
-    QuantilePair,
-)
 
-T = TypeVar("T", bound=type)
 # The fits that have warned of biased probabilities. Predicting changes no estimator.
 _WARNED: WeakSet[Fit] = WeakSet()
 
@@ -47,18 +41,16 @@ _DOCS = {
     "delta": """delta : float, default=0.05
         The certificate holds with confidence ``1 - delta``.""",
     "bound": """bound : {"two-sided", "one-sided", "focused"}, default="two-sided"
-        The table that turns the number of picks into a bound. ``"focused"`` is
-        usually the tightest, and first forecasts k from the pretraining rows.
-        Unused with a target or a budget.""",
+        Turns the number of picks, k, into a bound, unless there is a target or budget.
+        ``"focused"``, usually the tightest, first forecasts k from pretraining rows.""",
     "loss_name": """loss_name : str, default=None
         What the certificate calls a ``loss`` of your own.""",
     "start": """pretrain_size : float or int, default=0.5
         The share or number of rows, or groups, that the first model is fitted on.
         The others certify. With 0 and no ``initial_estimator``, it is a constant.
     initial_estimator : fitted estimator, default=None
-        The first model. It stays fitted through ``clone`` and is never changed.
-        **Any row of X that it has seen must be marked with**
-        ``fit(..., seen=mask)``.""",
+        The first model. It stays fitted through ``clone`` and is never changed. **Any
+        row of X that it has seen must be marked with** ``fit(..., seen=mask)``.""",
     "budget": """pick_budget : int or "auto", default=None
         Refit on exactly this many picks, then count the rows that fail. It takes a
         few fits, and gives a tighter bound than any ``bound``, which is then unused.
@@ -75,8 +67,7 @@ _DOCS = {
         False refits a fresh clone in each round. True insists that the estimator
         continue from its last weights. Each call to ``fit`` starts afresh.
     refit_params : dict, default=None
-        Parameters of ``estimator`` for the rounds after pretraining, such as fewer
-        epochs.""",
+        Parameters of ``estimator`` after pretraining, such as fewer epochs.""",
     "reweight": """reweight : "auto" or bool, default="auto"
         Weigh up the easy pretraining rows to stand in for the unpicked ones, which
         keeps probabilities unbiased. ``"auto"`` does so for classifiers that have
@@ -86,8 +77,7 @@ _DOCS = {
         **That is valid only for rows already in random order.**
     random_state : int or RandomState, default=None
         Seeds the split, the ties and any unseeded base estimator, torch included.
-        **Trying several seeds and keeping the best voids the certificate**; use
-        :class:`P2LSearch`.
+        **Choosing among seeds voids the certificate**; use :class:`P2LSearch`.
     verbose : int, default=0
         Show a progress bar if positive.""",
     "attributes": """risk_bound_ : float
@@ -116,7 +106,7 @@ _DOCS = {
 }
 
 
-def _with_shared_docs(cls: T) -> T:
+def _with_shared_docs(cls: Any) -> Any:
     texts = {name: cleandoc(f"\n    {text}") for name, text in _DOCS.items()}
     cls.__doc__ = Template(cleandoc(cls.__doc__ or "")).substitute(texts)
     return cls
@@ -156,9 +146,8 @@ class BaseP2L(P2LEstimator):
             ``initial_estimator``. They pretrain, and ``pretrain_size`` applies to
             the rest. The mask must not depend on what the rows hold.
         **fit_params
-            For the base estimator's ``fit``. Those with one entry for each row,
-            such as ``sample_weight``, are cut to the rows in use. The certified
-            risk stays unweighted.
+            For the base's ``fit``. Those with an entry for each row, such as
+            ``sample_weight``, are cut to the rows in use. The risk stays unweighted.
 
         Returns
         -------
@@ -206,6 +195,11 @@ class BaseP2L(P2LEstimator):
         tags.target_tags.positive_only = base.target_tags.positive_only
         return tags
 
+    def _store_parameters(self, arguments: dict[str, Any]) -> None:
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
+
     def _predictor_for(self, X: Any) -> Predictor:
         """Return the certified predictor, once X is seen to have the fit's columns."""
         predictor = fit_of(self).predictor
@@ -229,7 +223,7 @@ class BaseP2L(P2LEstimator):
 def _model_has(method: str) -> Callable[[BaseP2L], bool]:
     def check(self: BaseP2L) -> bool:
         model = getattr(self, "estimator_", None)
-        is_untrained = model is None or isinstance(model, ConstantClassifier)
+        is_untrained = model is None or isinstance(model, wrappers.ConstantClassifier)
         return hasattr(base_of(self) if is_untrained else model, method)
 
     return check
@@ -265,13 +259,11 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
         The base estimator. If None, a clone of ``initial_estimator``, or ``SVC()``.
     decision_threshold : float, default=None
         A row also fails if its loss exceeds this. A misclassified row always fails.
-        **It is in units of the loss, not a probability, and does not move the
-        cut-off of** ``predict``. For that, use ``target_class`` or
-        :func:`certified_cut_off`.
+        **It is in units of the loss, not a probability, and does not move the cut-off
+        of** ``predict``. For that, use ``target_class`` or :func:`certified_cut_off`.
     target_risk : float, default=None
-        Certify this risk, fixed in advance, at the exact binomial level. A miss
-        warns and sets ``risk_bound_`` to 1.0. ``predict_set`` is certified
-        either way.
+        Certify this risk, fixed in advance, at the exact binomial level. A miss warns
+        and sets ``risk_bound_`` to 1.0. ``predict_set`` is certified either way.
     target_class : label, default=None
         With ``target_risk``: move the cut-off of ``predict`` so that at most that
         share of this class is missed. ``risk_bound_`` is then about this class alone.
@@ -339,25 +331,7 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,
     ) -> None:
-        self.estimator = estimator
-        self.decision_threshold = decision_threshold
-        self.target_risk = target_risk
-        self.target_class = target_class
-        self.delta = delta
-        self.bound = bound
-        self.loss = loss
-        self.loss_name = loss_name
-        self.pretrain_size = pretrain_size
-        self.initial_estimator = initial_estimator
-        self.pick_budget = pick_budget
-        self.picks_per_round = picks_per_round
-        self.max_rounds = max_rounds
-        self.warm_start = warm_start
-        self.refit_params = refit_params
-        self.reweight = reweight
-        self.shuffle = shuffle
-        self.random_state = random_state
-        self.verbose = verbose
+        self._store_parameters(locals())
 
     @available_if(_model_has("predict_proba"))
     def predict_proba(self, X: Any) -> Any:
@@ -395,9 +369,10 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
         return self._predictor_for(X).predict_set(X)
 
     @property
-    def cut_off_(self) -> CutOff:
+    def cut_off_(self) -> wrappers.CutOff:
         """With ``target_class``: the decision rule, in the base's own units."""
-        if not isinstance(model := fit_of(self).predictor.model, CutOffClassifier):
+        model = fit_of(self).predictor.model
+        if not isinstance(model, wrappers.CutOffClassifier):
             raise AttributeError(
                 "This model has no cut_off_. It is set by a fit with target_class that "
                 "has enough rows of that class to certify its target_risk."
@@ -427,8 +402,7 @@ class P2LRegressor(RegressorMixin, BaseP2L):
     estimator : regressor or pair of regressors, default=None
         The base estimator. If None, a clone of ``initial_estimator``, or ``SVR()``.
         With ``loss="quantile"`` it may be a pair ``(lower, upper)``. A parameter such
-        as ``estimator__max_depth`` then reaches both, and
-        ``estimator__lower__max_depth`` one.
+        as ``estimator__alpha`` then reaches both, and ``estimator__lower__alpha`` one.
     decision_threshold : float, default=None
         A row fails if its loss exceeds this: the paper's γ. If None, the fit finds
         the threshold that it can certify at ``target_risk``. **It is in units of the
@@ -444,8 +418,7 @@ class P2LRegressor(RegressorMixin, BaseP2L):
         The absolute error, the largest over the outputs. ``"quantile"`` takes a pair of
         estimators, or one that predicts a lower and an upper column. It measures how
         far the target lies outside them, and makes ``predict`` their midpoint. A
-        callable ``(estimator, X, y)`` returns a loss for each row, **from that row
-        alone**.
+        callable ``(estimator, X, y)`` returns each row's loss, **from that row alone**.
     $loss_name
     scale_estimator : regressor, default=None
         Is fitted to the pretraining rows' out-of-fold absolute errors. The loss is
@@ -501,25 +474,7 @@ class P2LRegressor(RegressorMixin, BaseP2L):
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,
     ) -> None:
-        self.estimator = estimator
-        self.decision_threshold = decision_threshold
-        self.target_risk = target_risk
-        self.delta = delta
-        self.bound = bound
-        self.loss = loss
-        self.loss_name = loss_name
-        self.scale_estimator = scale_estimator
-        self.pretrain_size = pretrain_size
-        self.initial_estimator = initial_estimator
-        self.pick_budget = pick_budget
-        self.picks_per_round = picks_per_round
-        self.max_rounds = max_rounds
-        self.warm_start = warm_start
-        self.refit_params = refit_params
-        self.reweight = reweight
-        self.shuffle = shuffle
-        self.random_state = random_state
-        self.verbose = verbose
+        self._store_parameters(locals())
 
     def predict_interval(self, X: Any) -> tuple[Floats, Floats]:
         """Return a band around the predictions. Needs a built-in loss.
@@ -533,10 +488,9 @@ class P2LRegressor(RegressorMixin, BaseP2L):
         -------
         lower, upper : ndarray
             The truth lies outside, in any output, with probability at most
-            ``certificate_.miscoverage_bound``. The ends are included. With
-            the plain absolute error, the half-width is
-            ``certificate_.region_threshold``. With ``loss="quantile"``, lower can
-            exceed upper, and the interval is then empty.
+            ``certificate_.miscoverage_bound``. The ends are included. With the plain
+            absolute error, the half-width is ``certificate_.region_threshold``. With
+            ``loss="quantile"``, lower can exceed upper, and the interval is then empty.
         """
         return self._predictor_for(X).predict_interval(X)
 
@@ -544,10 +498,9 @@ class P2LRegressor(RegressorMixin, BaseP2L):
         """Set parameters. ``estimator__C`` reaches the default, or both of a pair."""
         pair = self._task.as_estimator(params.get("estimator", self.estimator))
         nested = [name for name in params if name.startswith("estimator__")]
-        if nested and isinstance(pair, QuantilePair):
-            pair.set_params(
-                **{name.partition("__")[2]: params.pop(name) for name in nested}
-            )
+        if nested and isinstance(pair, wrappers.QuantilePair):
+            own = {name.partition("__")[2]: params.pop(name) for name in nested}
+            pair.set_params(**own)
             params["estimator"] = pair.lower, pair.upper
         return super().set_params(**params)
 
@@ -563,9 +516,8 @@ class P2LRegressor(RegressorMixin, BaseP2L):
 class P2LOutlierDetector(OutlierMixin, BaseP2L):
     """An outlier detector that comes with a bound on its rate of false alarms.
 
-    Fit it on normal rows. It finds the threshold at which a new row like them is
-    flagged with probability at most ``risk_bound_``. How many outliers it catches is
-    not certified.
+    Fit it on normal rows. It finds the threshold that flags a new row like them with
+    probability at most ``risk_bound_``. How many outliers it catches is not certified.
 
     Parameters
     ----------
@@ -624,19 +576,7 @@ class P2LOutlierDetector(OutlierMixin, BaseP2L):
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,
     ) -> None:
-        self.estimator = estimator
-        self.target_risk = target_risk
-        self.delta = delta
-        self.pretrain_size = pretrain_size
-        self.initial_estimator = initial_estimator
-        self.pick_budget = pick_budget
-        self.picks_per_round = picks_per_round
-        self.max_rounds = max_rounds
-        self.warm_start = warm_start
-        self.refit_params = refit_params
-        self.shuffle = shuffle
-        self.random_state = random_state
-        self.verbose = verbose
+        self._store_parameters(locals())
 
     def fit_predict(self, X: Any, y: Any = None, **fit_params: Any) -> NDArray[Any]:
         """Fit, and predict the same rows. Some of them were trained on."""

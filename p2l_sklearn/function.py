@@ -44,14 +44,11 @@ class P2LResult:
     model : object
         The last decision that ``fit`` returned. The certificate is about this one.
     certificate : Certificate
-        Its ``risk_bound`` bounds the chance that a new row's loss is above
-        ``threshold``.
+        Its ``risk_bound`` bounds the chance that a new row's loss exceeds the threshold.
     threshold : float
         The threshold given or found. Infinite if none can be certified.
-    compression_set : ndarray of int
-        The picks' positions in ``data``, in pick order.
-    pretrain_set : ndarray of int
-        The pretraining rows' positions in ``data``.
+    compression_set, pretrain_set : ndarray of int
+        The positions in ``data`` of the picks, in pick order, and the pretraining rows.
     history : list of Round
         A record of each round.
     """
@@ -109,14 +106,12 @@ def certify(
     if kind is None and y is not None and not hasattr(model, "score_samples"):
         is_continuous = type_of_target(y).startswith("continuous")
         kind = "regressor" if is_continuous else "classifier"
-    wrapper = {"classifier": P2LClassifier, "regressor": P2LRegressor}.get(kind)
+    wrappers = {"classifier": P2LClassifier, "regressor": P2LRegressor}
     fixed = {"initial_estimator": model, "pretrain_size": 0, "pick_budget": 0}
-    estimator = (wrapper or P2LOutlierDetector)(
-        **fixed, delta=delta, **{"target_risk": None, **params}
-    )
-    for message in fit_estimator(
-        estimator, FitArguments(X, y, groups, None, {}), Surroundings()
-    ):
+    params.setdefault("target_risk", None)
+    estimator = wrappers.get(kind, P2LOutlierDetector)(**fixed, delta=delta, **params)
+    arguments = FitArguments(X, y, groups, None, {})
+    for message in fit_estimator(estimator, arguments, Surroundings()):
         warnings.warn(message, CertificateWarning, stacklevel=2)
     return estimator
 
@@ -162,8 +157,7 @@ def pick_to_learn(
     max_rounds, shuffle
         As for :class:`P2LRegressor`.
     random_state : int or RandomState, default=None
-        Seeds the split, the ties, and the global generators while ``fit`` and
-        ``loss`` run.
+        Seeds the split, the ties, and the global generators in ``fit`` and ``loss``.
 
     Returns
     -------
@@ -186,12 +180,23 @@ def pick_to_learn(
     settings = SimpleNamespace(**locals())
     check_settings(vars(settings))
     rows, seed = indexable(data), _isolation.draw_seed(random_state)
-    split = draw_split(
-        Rows(_count(rows)), pretrain_size, shuffle, _isolation.derive(seed, 0)
-    )
-    _check_arguments(fit, loss, initial is not None or len(split.pretraining) > 0)
+    if not (count := n_rows(rows)) or isinstance(rows, set | frozenset):
+        raise ValueError(
+            f"data is a {type(rows).__name__} with no rows to take. Pass an array, a "
+            "DataFrame, a list, or a dict of equally long arrays."
+        )
+    split = draw_split(Rows(count), pretrain_size, shuffle, _isolation.derive(seed, 0))
+    for function, call in (fit, "fit(rows, previous)"), (loss, "loss(decision, rows)"):
+        if not callable(function):
+            raise ValueError(f"{function!r} is not a function. Pass {call}.")
+    if initial is None and not len(split.pretraining):
+        raise ValueError(
+            "There is no decision to score the first round with. Pass initial, made "
+            "without looking at the data, or set pretrain_size."
+        )
     if threshold is None and target_risk is None:
         raise ValueError("threshold=None needs a target_risk to find a threshold for.")
+
     own = Loss("loss", None if threshold is None else float(threshold), loss)
     pretrain = partial(_FunctionTrainee, fit, own, rows, initial, seed)
     trainee = pretrain(split)
@@ -200,74 +205,33 @@ def pick_to_learn(
     )
     goal, schedule = choose(settings, own, float(delta), forecasts)
     outcome = run(trainee, split.certifying, goal, schedule)
-    certificate = certificate_for(
-        goal,
-        outcome,
-        split,
-        delta=float(delta),
-        failure=own.failure(outcome.threshold),
-        n_trained=int(np.isin(outcome.picks, trainee.trained_on).sum()),
-    )
-    history, advice = outcome.history, "Make loss handle such rows."
+    picks, history, threshold = outcome.picks, outcome.history, outcome.threshold
+    assert threshold is not None
+    n_trained = int(np.isin(picks, trainee.trained_on).sum())
+    facts: dict[str, Any] = {"failure": own.failure(threshold), "n_trained": n_trained}
+    certificate = certificate_for(goal, outcome, split, delta=float(delta), **facts)
+
+    never_fitted = not len(split.pretraining) and len(history) == 1
     messages = [
         raising_fits(trainee.fit_errors, "call(s) of fit", "decision"),
-        raising_rows(trainee.first_loss_error, history, advice),
-        _NO_FORECAST if pick_budget == "auto" and not trainee.n_fit_calls else "",
+        raising_rows(trainee.first_loss_error, history, "Make loss handle such rows."),
+        _NO_FORECAST if pick_budget == "auto" and never_fitted else "",
         str(certificate) if certificate.risk_bound == 1 else "",
     ]
     for message in filter(None, messages):
         warnings.warn(message, CertificateWarning, stacklevel=2)
-    assert outcome.threshold is not None
-    return P2LResult(
-        trainee.model,
-        certificate,
-        outcome.threshold,
-        outcome.picks,
-        split.pretraining.copy(),
-        history,
-    )
-
-
-def _count(data: Any) -> int:
-    if not (count := n_rows(data)) or isinstance(data, set | frozenset):
-        raise ValueError(
-            f"data is a {type(data).__name__} with no rows to take. Pass an array, a "
-            "DataFrame, a list, or a dict of equally long arrays."
-        )
-    return count
-
-
-def _check_arguments(fit: Any, loss: Any, has_start: bool) -> None:
-    for name, function in {
-        "fit(rows, previous)": fit,
-        "loss(decision, rows)": loss,
-    }.items():
-        if not callable(function):
-            raise ValueError(f"{function!r} is not a function. Pass {name}.")
-    if not has_start:
-        raise ValueError(
-            "There is no decision to score the first round with. Pass initial, made "
-            "without looking at the data, or set pretrain_size."
-        )
+    pretraining = split.pretraining.copy()
+    return P2LResult(trainee.model, certificate, threshold, picks, pretraining, history)
 
 
 class _FunctionTrainee:
     """Calls ``fit`` on copies of the training list, and ``loss`` on the other rows."""
 
     def __init__(
-        self,
-        fit: Callable[[Any, Any], Any],
-        loss: Loss,
-        data: Any,
-        initial: Any,
-        seed: int,
-        split: Split,
+        self, fit: Any, loss: Loss, data: Any, initial: Any, seed: int, split: Split
     ) -> None:
-        """Make the first decision, if there are pretraining rows."""
-        self._fit, self._loss = fit, loss
-        self._data, self._split = data, split
+        self._fit, self._loss, self._data, self._split = fit, loss, data, split
         self._first_seed, self._seed = seed, _isolation.derive(seed, 2, 0)
-        self.n_fit_calls = 0
         self.fit_errors: list[Exception] = []
         self.first_loss_error: Exception | None = None
         self.model, self.trained_on = deepcopy(initial), split.pretraining
@@ -301,13 +265,10 @@ class _FunctionTrainee:
         return apply_threshold(losses, self._loss.threshold)
 
     def rounding_allowance(self, picks: Positions, loss: float) -> float:
-        """Return what another batch could add to the last pick's loss."""
         with _isolation.global_seeds(self._seed):
-            last_digit = SINGLE * abs(loss)
-            return allowance_for_rounding(self._losses, picks[-4:], last_digit)
+            return allowance_for_rounding(self._losses, picks[-4:], SINGLE * abs(loss))
 
     def _decide(self, rows: Positions) -> None:
-        self.n_fit_calls += 1
         # Seeded by the list's length, so that no draw depends on the rows scored.
         self._seed = _isolation.derive(self._first_seed, 2, len(rows))
         with _isolation.global_seeds(self._seed), _isolation.passing_on_interrupts():

@@ -10,8 +10,6 @@ from scipy.special import rel_entr
 from p2l_sklearn.bounds import binomial_cdf, target_size
 from p2l_sklearn.certificate import LARGEST_COUNT
 
-_HAIR = 1 - 1e-9
-
 
 def required_rows(
     target_risk: float, expected_risk: float, *, delta: float = 0.05, power: float = 0.8
@@ -48,9 +46,21 @@ def required_rows(
     >>> required_rows(0.1, 0.0)
     29
     """
-    _check(target_risk, expected_risk, delta, power)
+    chances = {"target_risk": target_risk, "delta": delta, "power": power}
+    for name, value in chances.items():
+        if not (isinstance(value, Real) and 0 < value < 1):
+            raise ValueError(
+                f"{name}={value!r} is not valid. Use a number strictly between 0 and 1."
+            )
+    if not (isinstance(expected_risk, Real) and 0 <= expected_risk < target_risk):
+        raise ValueError(
+            f"expected_risk={expected_risk!r} must be at least 0 and below target_risk="
+            f"{target_risk!r}: no number of rows certifies a target that the model "
+            "misses."
+        )
     # A hair below delta, since the certificate's own figure is rounded up.
-    target, expected, level = float(target_risk), float(expected_risk), delta * _HAIR
+    level = delta * (1 - 1e-9)
+    target, expected = float(target_risk), float(expected_risk)
     n = _surely_enough(target, expected, level, power)
     while n:
         failures = _likely_failures(n, expected, power)
@@ -67,19 +77,6 @@ def rows_needed(target: float, delta: float) -> int:
     """Return the fewest certifying rows that can certify the target."""
     n = max(1, math.floor(min(math.log(delta) / math.log1p(-target), 1e300)))
     return n if n > 10**12 or target_size(target, n, delta) else n + 1
-
-
-def _check(target: float, expected: float, delta: float, power: float) -> None:
-    for name, value in [("target_risk", target), ("delta", delta), ("power", power)]:
-        if not (isinstance(value, Real) and 0 < value < 1):
-            raise ValueError(
-                f"{name}={value!r} is not valid. Use a number strictly between 0 and 1."
-            )
-    if not (isinstance(expected, Real) and 0 <= expected < target):
-        raise ValueError(
-            f"expected_risk={expected!r} must be at least 0 and below target_risk="
-            f"{target!r}: no number of rows certifies a target that the model misses."
-        )
 
 
 def _surely_enough(target: float, expected: float, delta: float, power: float) -> int:
@@ -104,9 +101,7 @@ def _likely_failures(n: int, risk: float, power: float) -> int:
     return bisect_left(range(n), True, key=lambda k: binomial_cdf(k, n, risk) >= power)
 
 
-def _fewest_rows(failures: int, target: float, delta: float, most: int) -> int:
-    """Return the fewest rows that certify the target, or ``most + 1``."""
-    sizes = range(most + 1)
-    return bisect_left(
-        sizes, True, key=lambda n: binomial_cdf(failures, n, target) <= delta
-    )
+def _fewest_rows(k: int, target: float, delta: float, most: int) -> int:
+    """Return the fewest rows that allow k failures, or else ``most + 1``."""
+    rows = range(most + 1)
+    return bisect_left(rows, True, key=lambda n: binomial_cdf(k, n, target) <= delta)

@@ -16,7 +16,7 @@ from p2l_sklearn.audit import get_certificate
 from p2l_sklearn.bounds import risk_bound
 from p2l_sklearn.certificate import Round, confidence, rounded_up
 from p2l_sklearn.function import P2LResult
-from p2l_sklearn.monitor import Monitor, Watch, checkpoints
+from p2l_sklearn.monitor import Monitor, checkpoints
 from p2l_sklearn.report.build import certified_report
 from p2l_sklearn.report.claim import CertifiedClaim, metric_of
 from p2l_sklearn.report.names import shown
@@ -93,11 +93,9 @@ class BoundDisplay(Display):
         ax: Any = None,
     ) -> Self:
         """Plot the bound for n certifying rows, at one or several deltas."""
-        sizes = _spread(n)
-        curves = {
-            f"δ = {level:g}": [risk_bound(k, n, level, bound=bound) for k in sizes]
-            for level in np.atleast_1d(delta).tolist()
-        }
+        sizes, curves = _spread(n), {}
+        for d in np.atleast_1d(delta).tolist():
+            curves[f"δ = {d:g}"] = [risk_bound(k, n, d, bound=bound) for k in sizes]
         return cls(sizes, curves, n).plot(ax=ax)
 
     @classmethod
@@ -114,8 +112,7 @@ class BoundDisplay(Display):
         sizes = [size for size in sizes if size >= (certificate.pick_budget or 0)]
         curve = [replace(certificate, compression_size=j).risk_bound for j in sizes]
         label = f"{certificate.bound.capitalize()} bound, δ = {certificate.delta:g}"
-        point = k, certificate.risk_bound
-        return cls(sizes, {label: curve}, n, certified=point).plot(ax=ax)
+        return cls(sizes, {label: curve}, n, (k, certificate.risk_bound)).plot(ax=ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on these axes, or on new ones."""
@@ -163,8 +160,7 @@ class HistoryDisplay(Display):
             return cls(estimator.history, show_failing=not has_target).plot(ax=ax)
         fit = unwrap(estimator).fit
         # While a regressor seeks its threshold, there is no failing to count.
-        has_threshold = not fit.predictor.loss.finds_threshold
-        return cls(fit.history, show_failing=has_threshold).plot(ax=ax)
+        return cls(fit.history, not fit.predictor.loss.finds_threshold).plot(ax=ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on these axes, or on new ones."""
@@ -232,7 +228,6 @@ class PicksDisplay(Display):
     ) -> Self:
         """Plot a fitted model with the rows that it was fitted on, in their order."""
         fit = unwrap(estimator).fit
-        record = fit.certificate
         classes = fit.predictor.classes if len(fit.predictor.classes) else None
         points, y = np.asarray(X, dtype=float), np.asarray(y).ravel()
         shape = (fit.n_rows, 1 if classes is None else 2)
@@ -250,26 +245,25 @@ class PicksDisplay(Display):
             columns = dict(zip(X.columns, mesh.T, strict=True))
             mesh = sys.modules[library(X)].DataFrame(columns)
         response = np.ravel(estimator.predict(mesh))
+        names = list(map(str, getattr(X, "columns", ["x₁", "x₂"][: shape[1]])))
+        self = cls(X=points, y=y, picks=fit.picks, grid=grid, response=response)
+        self.classes, self.names = classes, [*names, "y"][:2]
         if classes is not None:
-            y, response = columns_of(y, classes), columns_of(response, classes)
-        names = [str(name) for name in getattr(X, "columns", ["x₁", "x₂"])]
-        return cls(
-            X=points,
-            y=y,
-            picks=fit.picks,
-            grid=grid,
-            response=response,
-            classes=classes,
-            half_width=record.region_threshold if record.region == "interval" else None,
-            names=names if classes is not None else [names[0], "y"],
-        ).plot(ax=ax)
+            self.y, self.response = (columns_of(v, classes) for v in (y, response))
+        if fit.certificate.region == "interval":
+            self.half_width = fit.certificate.region_threshold
+        return self.plot(ax=ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on these axes, or on new ones."""
         ax = self._axes(ax)
         if self.classes is None:
-            points = np.column_stack([self.X, self.y])
-            self._draw_tube(ax)
+            points, middle = np.column_stack([self.X, self.y]), self.response
+            ax.scatter(*points.T, s=8, color="grey", label="Rows")
+            ax.plot(*self.grid, middle, color="C0", label="Prediction")
+            if (width := self.half_width) is not None:
+                tube = {"color": "C0", "alpha": 0.2, "label": "predict_interval"}
+                ax.fill_between(*self.grid, middle - width, middle + width, **tube)
         else:
             points = self.X
             self._draw_regions(ax, self.classes)
@@ -279,14 +273,6 @@ class PicksDisplay(Display):
             ax.set(xlabel=_literal(self.names[0]), ylabel=_literal(self.names[1]))
         ax.legend()
         return self
-
-    def _draw_tube(self, ax: Any) -> None:
-        x, centre, half_width = self.grid[0], self.response, self.half_width
-        ax.scatter(self.X[:, 0], self.y, s=8, color="grey", label="Rows")
-        ax.plot(x, centre, color="C0", label="Prediction")
-        if half_width is not None:
-            band = {"color": "C0", "alpha": 0.2, "label": "predict_interval"}
-            ax.fill_between(x, centre - half_width, centre + half_width, **band)
 
     def _draw_regions(self, ax: Any, classes: Array) -> None:
         regions = self.response.reshape(len(self.grid[1]), -1)
@@ -343,26 +329,24 @@ class ReportDisplay(Display):
         return self
 
     def _draw_bars(self, ax: Any, claims: Claims, styles: Styles) -> None:
-        """Draw a bar for each claim, over the values that its truth can still take."""
         rows = {name: row for row, name in enumerate(dict.fromkeys(map(_name, claims)))}
         axis, height = metric_of(claims[0]).axis, 0.8 / len(styles)
         required = [r for r in self.report.requirements if r.claim in claims]
         limits = [r.limit for r in required]
         figures = limits + [x or 0.0 for c in claims for x in (c.bound, c.estimate)]
-        low, high = (0.0, 1.0) if axis == "rate" else _range(figures)
+        finite = np.array([0.0, *filter(np.isfinite, figures)])
+        low, high, room = finite.min(), finite.max(), 0.1 * (np.ptp(finite) or 1.0)
+        # A margin can be negative.
+        low, high = (0, 1) if axis == "rate" else (low - room * (low < 0), high + room)
         beside = {"transform": ax.get_yaxis_transform(), "size": "small"}
         centres: dict[CertifiedClaim, float] = {}
         for place, (subgroup, own) in enumerate(_grouped(claims, "subgroup").items()):
             middles = [rows[_name(c)] - 0.4 + height * (place + 0.5) for c in own]
             centres |= dict(zip(own, middles, strict=True))
-            ends = [
-                (c.bound, high) if c.side == "lower" else (low, c.bound) for c in own
-            ]
-            left, right = np.minimum(ends, high).T
+            left, right = np.array([_open_range([c], low, high) for c in own]).T
             ax.barh(middles, right - left, 0.9 * height, left, **styles[subgroup])
-        for claim, centre in centres.items():
-            text = figure(claim.bound, claim.side)
-            text = "too few rows" if claim.rows_needed else text
+        for c, centre in centres.items():
+            text = "too few rows" if c.rows_needed else figure(c.bound, c.side)
             ax.text(1.02, centre, text, va="center", **beside)
         points = np.array([(c.estimate, y) for c, y in centres.items()], dtype=float)
         label = estimate_heading(self.report).capitalize()
@@ -384,10 +368,7 @@ class ReportDisplay(Display):
             if subgroup is not None:
                 widths = np.minimum(widths / (2 * len(styles)), 0.015)
                 middles += widths * (place + 0.5)
-            ends = [{c.side: c.bound for c in sides} for sides in bins.values()]
-            low, high = np.array(
-                [(e.get("lower", 0), e.get("upper", 1)) for e in ends]
-            ).T
+            low, high = np.array([_open_range(two, 0, 1) for two in bins.values()]).T
             ax.bar(middles, high - low, widths, low, edgecolor="white", **style)
             # With picks at their worst, each side has an estimate of its own.
             for middle, sides in zip(middles, bins.values(), strict=True):
@@ -409,11 +390,10 @@ def _grouped(claims: Claims, name: str) -> dict[Any, list[CertifiedClaim]]:
     return found
 
 
-def _range(figures: list[float]) -> tuple[float, float]:
-    """Return a range that holds 0 and every finite figure. A margin can be negative."""
-    finite = np.array([0.0, *filter(np.isfinite, figures)])
-    room = 0.1 * (np.ptp(finite) or 1.0)
-    return float(finite.min() - room * (finite.min() < 0)), float(finite.max() + room)
+def _open_range(claims: Claims, low: float, high: float) -> tuple[float, float]:
+    """Return the part of an axis where the truth can still lie."""
+    bounds = {claim.side: min(claim.bound, high) for claim in claims}
+    return bounds.get("lower", low), bounds.get("upper", high)
 
 
 def _name(claim: CertifiedClaim) -> str:
@@ -450,23 +430,19 @@ class MonitorDisplay(Display):
         count = min(len(watches), _MOST_PANELS)
         size = 7, 1.6 + 1.6 * count
         del self._panels(ax, [1] * count, size, sharex=True)[len(watches) :]
-        for axes, watch in zip(self.axes_, watches, strict=False):
-            self._draw(axes, watch)
-        self.axes_[-1].set_xlabel("Rows")
-        return self
-
-    def _draw(self, ax: Any, watch: Watch) -> None:
         rows, first = np.unique(checkpoints(self.monitor.n_rows_), return_index=True)
-        ax.plot(rows, watch.running[first], marker=".", label="All rows so far")
-        certified = f"Certified {watch.figure}"
-        ax.axhline(watch.bound, color="k", linestyle="--", label=certified)
-        if (row := watch.alarm_row) is not None:
-            ax.axvline(row, color="C3", label=f"Alarm at row {row}")
-        ax.set_title(_literal(watch.title), loc="left", fontsize="medium")
-        ax.set_xlim(left=0)
-        if watch.metric.side == "upper":
-            ax.set_ylim(0, 1.1 * ax.get_ylim()[1])
-        ax.legend(fontsize="small")
+        for ax, watch in zip(self.axes_, watches, strict=False):
+            ax.plot(rows, watch.running[first], marker=".", label="All rows so far")
+            ax.axhline(watch.bound, c="k", ls="--", label=f"Certified {watch.figure}")
+            if (row := watch.alarm_row) is not None:
+                ax.axvline(row, color="C3", label=f"Alarm at row {row}")
+            ax.set_title(_literal(watch.title), loc="left", fontsize="medium")
+            ax.set_xlim(left=0)
+            if watch.metric.side == "upper":
+                ax.set_ylim(0, 1.1 * ax.get_ylim()[1])
+            ax.legend(fontsize="small")
+        ax.set_xlabel("Rows")
+        return self
 
 
 def _literal(text: str) -> str:

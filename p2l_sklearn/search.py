@@ -1,14 +1,18 @@
 """Selection by certificate, with no cross-validation."""
 
+import inspect
 import math
+import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import clone
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import clone, is_classifier
 from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import Tags, get_tags
@@ -17,32 +21,27 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
+from p2l_sklearn import _isolation
 from p2l_sklearn._fit.arguments import FitArguments
 from p2l_sklearn._fit.enclosing import Surroundings
 from p2l_sklearn._fit.fitting import Abandoned, fit_estimator
-from p2l_sklearn._fit.record import ChargedSearch, P2LEstimator, fit_of, forget_fit
+from p2l_sklearn._fit.record import ChargedSearch, Fit, P2LEstimator, fit_of, forget_fit
 from p2l_sklearn._fit.steps import hand_back, with_steps, within_surroundings
-from p2l_sklearn._isolation import (
-    draw_seed,
-    holding_warnings,
-    is_out_of_memory,
-    progress_bar,
-)
-from p2l_sklearn._migrate.models import upgrade_search
+from p2l_sklearn._loop.split import Positions
 from p2l_sklearn._model.composite import clone_any
-from p2l_sklearn._ranking import (
-    check_one_claim,
-    check_rank_by,
-    rank,
-    ranking_report,
-    reads_loss,
-    report_rank,
-)
-from p2l_sklearn._rows import indexable
+from p2l_sklearn._model.tasks import OUTLIERS
+from p2l_sklearn._rows import columns, indexable, is_frame, library, map_rows, take
 from p2l_sklearn.audit import get_certificate
 from p2l_sklearn.bounds import Floats
 from p2l_sklearn.certificate import CertificateWarning
+from p2l_sklearn.report.build import certified_report
+from p2l_sklearn.report.claim import are_one_claim
+from p2l_sklearn.report.metrics import METRICS, Metric
+from p2l_sklearn.report.names import as_list
 from p2l_sklearn.report.report import Report
+from p2l_sklearn.report.rows import Output
+
+_N_ROWS = 2000  # Made-up outliers, for detectors that have seen no real one.
 
 
 def risk_bound_scorer(estimator: Any, X: Any, y: Any = None, **_: Any) -> float:
@@ -68,6 +67,10 @@ def _winner_has(method: str) -> Callable[["P2LSearch"], bool]:
     return lambda self: hasattr(
         getattr(self, "best_estimator_", self.estimator), method
     )
+
+
+def _of_winner(name: str, doc: str) -> property:
+    return property(lambda self: getattr(self._winner(), name), doc=doc)
 
 
 class P2LSearch(ChargedSearch):
@@ -131,6 +134,14 @@ class P2LSearch(ChargedSearch):
     (10, 4)
     """
 
+    rank_by: Mapping[str, Any] | None = None  # A stored search may lack it.
+
+    classes_ = _of_winner("classes_", "The winner's labels.")
+    cut_off_ = _of_winner("cut_off_", "The winner's rule, with ``target_class``.")
+    offset_ = _of_winner("offset_", "The lowest score that the winner does not flag.")
+    n_features_in_ = _of_winner("n_features_in_", "The number of columns, if any.")
+    feature_names_in_ = _of_winner("feature_names_in_", "The columns' names, if any.")
+
     def __init__(
         self,
         estimator: Any,
@@ -158,18 +169,18 @@ class P2LSearch(ChargedSearch):
         **fit_params: Any,
     ) -> Self:
         """Fit every candidate. The arguments are those of the estimator's ``fit``."""
-        points, candidates = _candidates(self.estimator, self.param_grid, self.rank_by)
-        results: dict[str, list[Any]] = {"params": points}
-        for name in sorted({name for point in points for name in point}):
-            results[f"param_{name}"] = [point.get(name) for point in points]
+        points, candidates = self._candidates()
         data = FitArguments(X, y, groups, seen, fit_params)
         with within_surroundings(self, data, candidates) as (around, data):
             wholes = [with_steps(each, around.pipelines) for each in candidates]
-            index, winner, errors = self._run(wholes, data, around, results)
+            index, winner, rows, errors = self._run(wholes, data, around)
             best = candidates[index] if around.pipelines else winner.model
             hand_back(winner.model, best, around.pipelines)
         forget_fit(self)
-        self.results_ = results
+        self.results_: dict[str, list[Any]] = {"params": points}
+        for name in sorted({name for point in points for name in point}):
+            self.results_[f"param_{name}"] = [point.get(name) for point in points]
+        self.results_ |= {name: [row[name] for row in rows] for name in rows[0]}
         self.best_index_, self.best_params_ = index, points[index]
         self.best_estimator_ = best
         self.risk_bound_, self.certificate_ = best.risk_bound_, best.certificate_
@@ -226,31 +237,6 @@ class P2LSearch(ChargedSearch):
             return getattr(self, "best_estimator_", self.estimator).predict_set
         return super().__getattribute__(name)
 
-    @property
-    def classes_(self) -> Any:
-        """The winner's labels."""
-        return self._winner().classes_
-
-    @property
-    def cut_off_(self) -> Any:
-        """The winner's decision rule, with ``target_class``."""
-        return self._winner().cut_off_
-
-    @property
-    def offset_(self) -> Any:
-        """The lowest score that the winning outlier detector does not flag."""
-        return self._winner().offset_
-
-    @property
-    def n_features_in_(self) -> Any:
-        """The number of columns, if X has columns."""
-        return self._winner().n_features_in_
-
-    @property
-    def feature_names_in_(self) -> Any:
-        """The columns' names, if X has them."""
-        return self._winner().feature_names_in_
-
     def get_metadata_routing(self) -> MetadataRouter:
         """Route metadata to the estimator."""
         mapping = MethodMapping().add(caller="fit", callee="fit")
@@ -263,9 +249,6 @@ class P2LSearch(ChargedSearch):
         twin.rank_by = deepcopy(self.rank_by)  # Its baseline stays fitted.
         return twin
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(upgrade_search(state))
-
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.estimator)
 
@@ -273,60 +256,54 @@ class P2LSearch(ChargedSearch):
         check_is_fitted(self, "best_estimator_")
         return self.best_estimator_
 
+    def _candidates(self) -> tuple[list[dict[str, Any]], list[P2LEstimator]]:
+        """Return the grid's points and an unfitted estimator for each."""
+        if not isinstance(self.estimator, P2LEstimator):
+            raise ValueError(
+                f"estimator={type(self.estimator).__name__} is not a P2LClassifier, "
+                "P2LRegressor or P2LOutlierDetector. Wrap it in one, or put P2LSearch "
+                "at the end of the Pipeline."
+            )
+        if not (points := list(ParameterGrid(self.param_grid))):
+            raise ValueError("param_grid is empty. Give at least one candidate.")
+        _check_comparable(self.estimator, points, self.rank_by)
+        # One seed gives all candidates the same split, which compares them fairly.
+        seed = _isolation.draw_seed(self.estimator.random_state)
+        shared = clone(self.estimator).set_params(random_state=seed)
+        return points, [clone(shared).set_params(**clone_any(each)) for each in points]
+
     def _run(
-        self,
-        candidates: list[P2LEstimator],
-        data: FitArguments,
-        around: Surroundings,
-        results: dict[str, list[Any]],
-    ) -> tuple[int, "_Trial", list[Exception]]:
-        """Fit the candidates, fill in the results, and keep only the best model."""
-        best: tuple[tuple[float, ...], int, _Trial] | None = None
-        to_beat, errors, data = math.inf, [], data._replace(X=indexable(data.X))
-        count = len(candidates) * around.n_candidates
-        around = around._replace(pipelines=(), n_candidates=count)
-
-        def tasks() -> Iterator[Any]:
-            for candidate in candidates:  # Read lazily: each sees the best so far.
-                yield delayed(_try)(candidate, data, around, to_beat, self.rank_by)
-
+        self, candidates: list[P2LEstimator], data: FitArguments, around: Surroundings
+    ) -> tuple[int, "_Trial", list[dict[str, Any]], list[Exception]]:
+        """Return the best trial and its index, the rows of results_, and the errors."""
+        best: tuple[int, _Trial] | None = None  # No other model is kept.
+        rows, errors, to_beat = [], [], math.inf
+        data, count = data._replace(X=indexable(data.X)), len(candidates)
+        around = around._replace(pipelines=(), n_candidates=count * around.n_candidates)
+        # Read lazily: each task sees the best so far.
+        tasks = (
+            delayed(_try)(each, data, around, to_beat, self.rank_by)
+            for each in candidates
+        )
         run = Parallel(
             self.n_jobs, return_as="generator", pre_dispatch="n_jobs", batch_size=1
         )
-        with progress_bar(
-            self.verbose, "P2LSearch", " fits", len(candidates)
-        ) as advance:
-            for index, trial in enumerate(run(tasks())):
-                for name, value in _row(trial, self.rank_by is not None).items():
-                    results.setdefault(name, []).append(value)
+        with _isolation.progress_bar(self.verbose, "P2LSearch", " fits", count) as show:
+            for index, trial in enumerate(run(tasks)):
+                rows.append(trial.row(self.rank_by is not None))
                 errors += [trial.error] if trial.error else []
-                if trial.model and (best is None or trial.rank < best[0]):
-                    best = trial.rank, index, trial
+                if trial.model and (best is None or trial.rank < best[1].rank):
+                    best = index, trial
                     # Only a bound on the risk is sure to grow with the picks, and
                     # with a target, every candidate makes its K picks.
                     has_target = trial.model.certificate_.target_risk is not None
                     if self.abandon and self.rank_by is None and not has_target:
                         to_beat = trial.model.risk_bound_
-                advance(1)
+                show(1)
         if best is None:
-            errors[0].add_note(
-                f"All {len(errors)} candidates raised. This is the first."
-            )
+            errors[0].add_note(f"All {count} candidates raised. This is the first.")
             raise errors[0]
-        return best[1], best[2], errors
-
-
-def _row(trial: "_Trial", has_report: bool) -> dict[str, Any]:
-    model, error, report = trial.model, trial.error, trial.report
-    claimed = {"bound": report and report.claims[0].bound} if has_report else {}
-    return claimed | {
-        "status": trial.status,
-        "risk_bound": model and model.risk_bound_,
-        "compression_size": model and len(model.compression_set_),
-        "decision_threshold": model and model.decision_threshold_,
-        "fit_time": trial.fit_time,
-        "error": error and f"{type(error).__name__}: {error}",
-    }
+        return *best, rows, errors
 
 
 class _Trial(NamedTuple):
@@ -336,55 +313,173 @@ class _Trial(NamedTuple):
     fit_time: float
     model: Any = None
     rank: tuple[float, ...] = ()
-    error: Exception | None = None
-    warnings: tuple[Warning | str, ...] = ()
     report: Report | None = None
+    warnings: tuple[Warning | str, ...] = ()
+    error: Exception | None = None
 
-
-def _candidates(
-    estimator: Any, param_grid: Any, rank_by: Any
-) -> tuple[list[dict[str, Any]], list[P2LEstimator]]:
-    """Return the grid's points and an unfitted estimator for each."""
-    if not isinstance(estimator, P2LEstimator):
-        raise ValueError(
-            f"estimator={type(estimator).__name__} is not a P2LClassifier, "
-            "P2LRegressor or P2LOutlierDetector. Wrap it in one, or put P2LSearch at "
-            "the end of the Pipeline."
-        )
-    points = list(ParameterGrid(param_grid))
-    if not points:
-        raise ValueError("param_grid is empty. Give at least one candidate.")
-    check_rank_by(rank_by)
-    check_one_claim(estimator, points, reads_loss(rank_by))
-    # One seed gives all candidates the same split, which compares them fairly.
-    shared = clone(estimator).set_params(random_state=draw_seed(estimator.random_state))
-    candidates = [clone(shared).set_params(**clone_any(point)) for point in points]
-    return points, candidates
+    def row(self, has_report: bool) -> dict[str, Any]:
+        model, error, report = self.model, self.error, self.report
+        claimed = {"bound": report and report.claims[0].bound} if has_report else {}
+        return claimed | {
+            "status": self.status,
+            "risk_bound": model and model.risk_bound_,
+            "compression_size": model and len(model.compression_set_),
+            "decision_threshold": model and model.decision_threshold_,
+            "fit_time": self.fit_time,
+            "error": error and f"{type(error).__name__}: {error}",
+        }
 
 
 def _try(
-    model: P2LEstimator,
-    data: FitArguments,
-    around: Surroundings,
-    to_beat: float,
-    rank_by: Mapping[str, Any] | None,
+    model: Any, data: FitArguments, around: Surroundings, to_beat: float, rank_by: Any
 ) -> _Trial:
     """Fit a candidate at δ/G. Its own warnings matter only if it wins."""
     start, model = time.perf_counter(), clone(model)
     try:
-        with holding_warnings() as own_warnings:
+        with _isolation.holding_warnings() as own_warnings:
             concerns = fit_estimator(model, data, around, to_beat)
-            if rank_by is None:
-                report, key = None, rank(fit_of(model), data.X, np.asarray(data.y))
-            else:
-                report = ranking_report(model, data.X, data.y, rank_by)
-                key = report_rank(report)
+            key, report = _rank(model, data.X, data.y, rank_by)
     except Abandoned:
         return _Trial("abandoned", time.perf_counter() - start)
     except Exception as error:
-        if is_out_of_memory(error):
+        if _isolation.is_out_of_memory(error):
             raise
         return _Trial("raised", time.perf_counter() - start, error=error)
     held = (*(item[0] for item in own_warnings), *map(CertificateWarning, concerns))
-    seconds = time.perf_counter() - start
-    return _Trial("fitted", seconds, model, key, warnings=held, report=report)
+    return _Trial("fitted", time.perf_counter() - start, model, key, report, held)
+
+
+# How candidates are compared. Any rule may choose, and may read the certifying rows:
+# all candidates hold together.
+
+
+def _check_comparable(
+    estimator: P2LEstimator, points: list[dict[str, Any]], rank_by: Any
+) -> None:
+    """Refuse, before any fit, a grid whose candidates certify different claims."""
+    # Before cloning: the copies of a callable loss need not compare equal.
+    first, *others = (estimator.get_params(deep=False) | point for point in points)
+    metric = None if rank_by is None else _metric_of(rank_by)
+    reads_loss = metric is not None and metric.reads is Output.LOSSES
+    fixed = ["delta", "target_risk", "decision_threshold", "target_class"]
+    if reads_loss or first.get("decision_threshold") is not None:
+        fixed += ["scale_estimator", "loss"]
+    elif not is_classifier(estimator):  # A classifier's loss only ranks the rows.
+        fixed.append("loss")
+    for name in fixed:
+        if any(other.get(name) != first.get(name) for other in others):
+            raise ValueError(
+                f"param_grid varies {name}, but the candidates must certify the same "
+                f"claim to be compared. Set {name} on the estimator instead."
+            )
+
+
+def _metric_of(rank_by: Any) -> Metric | None:
+    """Check the arguments of the report, and return its metric if that is built in."""
+    parameters = inspect.signature(certified_report).parameters.values()
+    known = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    known.remove("predict")  # One function can't stand for every candidate.
+    if not isinstance(rank_by, Mapping) or rank_by.keys() - set(known):
+        raise ValueError(
+            f"rank_by={rank_by!r} is not valid. Use None, or a dict of arguments of "
+            f"certified_report, among {known}."
+        )
+    names = as_list(rank_by.get("metrics") or [])
+    if len(names) != 1 or rank_by.get("by") is not None:
+        raise ValueError(
+            "rank_by must give one claim, so it needs just one metric, and no by. "
+            "For example: {'metrics': ['f1'], 'labels': ['sick']}."
+        )
+    return METRICS.get(names[0]) if isinstance(names[0], str) else None
+
+
+def _rank(
+    model: P2LEstimator, X: Any, y: Any, rank_by: Any
+) -> tuple[tuple[float, ...], Report | None]:
+    """Return a key that is smallest for the best candidate, and any report on it."""
+    fit = fit_of(model)
+    if rank_by is None and fit.certificate.target_risk is None:
+        return (fit.certificate.risk_bound,), None
+    if rank_by is None:
+        is_missed = fit.certificate.risk_bound == 1
+        return (is_missed, _price_of_target(fit, X, np.asarray(y))), None
+    # The candidate's certificate counts the others, so the report is at δ/G.
+    report = certified_report(model, X, y, **rank_by)
+    if not are_one_claim(report.claims):
+        raise ValueError(
+            f"rank_by gives {len(report.claims)} claims, and a search needs one. Name "
+            "one class in labels, or one value in quantiles."
+        )
+    claim = report.claims[0]
+    return (-claim.bound if claim.side == "lower" else claim.bound,), report
+
+
+def _price_of_target(fit: Fit, X: Any, y: NDArray[Any]) -> float:
+    """Return what a candidate gives up for its target, such as its interval's width."""
+    certificate, rows, predictor = fit.certificate, fit.certifying, fit.predictor
+    last = fit.last_round
+
+    def each_row(measure: Callable[[Any, Positions], Any], fill: Any = np.nan) -> Any:
+        return map_rows(lambda part: measure(take(X, part), part), X, rows, fill)
+
+    if predictor.task is OUTLIERS:
+        # Thresholds on different scores can't be compared, but what they let pass can.
+        X, rows = _random_rows(X, rows), np.arange(_N_ROWS)
+        return float(each_row(lambda X, _: predictor.predict(X) == 1, True).mean())
+    if certificate.target_class is not None:
+        y = y.ravel()
+        rows = rows[~predictor.loss.ranked(y[rows])]  # Those of the other classes.
+        return _mean(each_row(lambda X, part: predictor.predict(X) != y[part]))
+    if certificate.region == "set" and certificate.risk_bound == 1:
+        return _mean(each_row(lambda X, _: predictor.predict_set(X).sum(axis=1)))
+    if certificate.region == "set":
+        # All that meet the target certify about the same, so prefer fewer failures.
+        failures = certificate.compression_size - len(last.picks) + last.n_failing
+        return failures / certificate.n_samples
+    if certificate.region == "adaptive_interval":
+        gaps = each_row(lambda X, _: np.subtract(*predictor.predict_interval(X)))
+        half_widths = np.maximum(-gaps, 0).reshape(len(rows), -1) / 2
+        # A geometric mean over the outputs, as their units may differ.
+        means = np.array([_mean(output) for output in half_widths.T])
+        return float(np.prod(means ** (1 / len(means))))
+    return (last.losses or [math.inf])[-1]
+
+
+def _mean(values: NDArray[Any]) -> float:
+    values = values[~np.isnan(values)]
+    return float(values.mean()) if len(values) else math.inf
+
+
+def _random_rows(X: Any, rows: Positions) -> Any:
+    """Draw each column on its own, from its values in these rows of X."""
+    generator = np.random.default_rng(0)
+    sample = take(X, generator.choice(rows, _N_ROWS))
+    if sparse.issparse(sample):
+        cells = sample.tocoo()
+        cells.row = generator.integers(_N_ROWS, size=cells.nnz, dtype=cells.row.dtype)
+        return cells.tocsr()
+    if is_frame(sample):
+        drawn = [_draw(column, generator) for column in columns(sample)]
+        named = dict(zip(sample.columns, drawn, strict=True))
+        return sys.modules[library(sample)].DataFrame(named)
+    array = np.asarray(sample)
+    if array.ndim < 2:
+        raise ValueError(
+            "P2LSearch compares outlier detectors on rows that it draws column by "
+            f"column, but X is a {type(X).__name__} without columns. Pass an array or "
+            "a DataFrame, or choose the detector on rows that you then mark as seen."
+        )
+    drawn = [_draw(column, generator) for column in array.reshape(_N_ROWS, -1).T]
+    return np.column_stack(drawn).reshape(array.shape)
+
+
+def _draw(column: NDArray[Any], generator: np.random.Generator) -> NDArray[Any]:
+    """Shuffle a column, and spread half of its numbers evenly over their range.
+
+    Shuffling breaks the ties between columns. The even half shows how much empty
+    space a detector accepts, where there are no such ties.
+    """
+    drawn = generator.permutation(column)
+    if drawn.dtype.kind in "iuf" and len(finite := drawn[np.isfinite(drawn)]):
+        drawn[::2] = generator.uniform(finite.min(), finite.max(), len(drawn[::2]))
+    return drawn

@@ -25,11 +25,9 @@ class RowLosses(NamedTuple):
 
     @property
     def n_failing(self) -> int:
-        """How many of the rows fail."""
         return int(np.count_nonzero(self.fails))
 
     def among(self, indices: Positions) -> "RowLosses":
-        """Keep the rows at these indices."""
         return RowLosses(self.fails[indices], self.losses[indices])
 
     def worst(self, count: int) -> Positions:
@@ -45,10 +43,8 @@ def apply_threshold(losses: Floats, threshold: float | None) -> RowLosses:
     """Fail the rows above the threshold, and those with no finite loss."""
     losses = np.where(np.isnan(losses), np.inf, losses)
     losses = np.maximum(losses, np.finfo(float).min)
-    fails = losses == np.inf
-    return RowLosses(
-        fails if threshold is None else fails | (losses > threshold), losses
-    )
+    limit = np.inf if threshold is None else threshold
+    return RowLosses((losses == np.inf) | (losses > limit), losses)
 
 
 def round_up(losses: Floats) -> Floats:
@@ -180,10 +176,9 @@ def run(
     most = len(rows) + 1 if goal.most_refitted is None else goal.most_refitted
 
     def record(scored: RowLosses, worst: Positions, refit: str | None) -> None:
-        chosen, losses = rows[worst].tolist(), round_up(scored.losses[worst]).tolist()
-        history.append(
-            Round(len(history), scored.n_failing, tuple(chosen), tuple(losses), refit)
-        )
+        chosen = tuple(rows[worst].tolist())
+        losses = tuple(round_up(scored.losses[worst]).tolist())
+        history.append(Round(len(history), scored.n_failing, chosen, losses, refit))
         on_round(history)
 
     while True:

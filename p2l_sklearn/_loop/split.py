@@ -53,14 +53,12 @@ class Groups(Rows):
         return self._rows[self._starts + generator.integers(self._sizes)]
 
     def members(self, units: Positions) -> Positions:
-        """Return all rows of these groups, group by group."""
         sizes = self.sizes(units)
         shifts = self._starts[self._codes[units]] - (np.cumsum(sizes) - sizes)
         places: Positions = np.repeat(shifts, sizes) + np.arange(sizes.sum())
         return self._rows[places]
 
     def sizes(self, units: Positions) -> Positions:
-        """Return the number of rows in each of these groups."""
         return self._sizes[self._codes[units]]
 
 

@@ -3,23 +3,16 @@
 from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import MISSING, fields
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincc, betainccinv
 
-from p2l_sklearn.bounds import holdout_bound
-from p2l_sklearn.certificate import (
-    FORMAT_VERSION,
-    SUMMED,
-    Certificate,
-    check_fields,
-    checksum,
-    require,
-    rounded_up,
-)
+from p2l_sklearn import certificate as records
+from p2l_sklearn.bounds import Floats, holdout_bound
+from p2l_sklearn.certificate import SUMMED, Certificate, checksum, rounded_up
 
 _DEFAULTS = {f.name: f.default for f in fields(Certificate) if f.default is not MISSING}
 # For each format, how many of the fields in SUMMED it has. Format 1 has no checksum.
@@ -39,10 +32,11 @@ def upgrade_fields(state: Mapping[str, Any]) -> dict[str, Any]:
 def upgrade_record(record: Mapping[str, Any]) -> Mapping[str, Any]:
     """Return a JSON record in today's format. A wrong checksum stays wrong."""
     version = record["format_version"]
-    if version == FORMAT_VERSION:
+    if version == records.FORMAT_VERSION:
         return record
     had, added = SUMMED[: _N_SUMMED[version]], SUMMED[_N_SUMMED[version] :]
-    check_fields(record, dict.fromkeys([*had, *["checksum"] * (version > 1)], object))
+    needed = had if version == 1 else (*had, "checksum")
+    records.check_fields(record, dict.fromkeys(needed, object))
     complete = upgrade_fields({k: v for k, v in record.items() if k not in added})
     upgraded = {**record, **{name: complete[name] for name in added}}
     if version == 1:
@@ -54,10 +48,8 @@ def upgrade_record(record: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _check_format_1(record: Mapping[str, Any]) -> None:
     """With no checksum, compare a half-width with the number that ends ``failure``."""
-    half_width, named = (
-        record["region_threshold"],
-        str(record["failure"]).split(" ")[-1],
-    )
+    half_width = record["region_threshold"]
+    named = str(record["failure"]).split(" ")[-1]
     if record["region"] != "interval" or not isinstance(half_width, int | float):
         return
     if record.get("target_risk") is None:
@@ -66,7 +58,7 @@ def _check_format_1(record: Mapping[str, Any]) -> None:
         agrees = float(rounded_up(half_width)) <= float(named)
     else:
         agrees = half_width >= float(named) * 0.999
-    require(agrees, "region_threshold is not the threshold that failure names")
+    records.require(agrees, "region_threshold is not the threshold that failure names")
 
 
 def grid_budget_bound(k: int, n: int, delta: float, budget: int) -> float:
@@ -88,12 +80,10 @@ def grid_level(budget: int, n: int, delta: float) -> float:
     def level(step: int) -> float:  # A fixed grid gives the same level on any machine.
         return float(delta * 2 ** (-step / _STEPS_PER_HALVING))
 
-    def is_safe(step: int) -> bool:
-        return _failure(budget, n, level(step)) <= delta
-
     # Bisection ends on a step that it has found safe, or past the last one. There
     # the union bound over all sizes serves.
-    step = bisect_left(range(_STEPS), True, key=is_safe)
+    steps, failure = range(_STEPS), partial(_failure, budget, n)
+    step = bisect_left(steps, True, key=lambda s: failure(level(s)) <= delta)
     return level(step) if step < _STEPS else delta / n
 
 
@@ -124,9 +114,7 @@ def _sizes(budget: int, n: int) -> NDArray[np.int64]:
     return np.unique(np.clip(np.round(sizes), budget, n - 1).astype(np.int64))
 
 
-def _peaks(
-    chances: NDArray[np.float64], sizes: NDArray[np.int64]
-) -> NDArray[np.float64]:
+def _peaks(chances: Floats, sizes: NDArray[np.int64]) -> Floats:
     """Return each row's maximum, with room for a peak between two sizes.
 
     The room is the larger drop to a neighbour: four times what a parabola needs.
@@ -136,5 +124,4 @@ def _peaks(
     top = chances[rows, best]
     drop = top - np.minimum(chances[rows, left], chances[rows, right])
     has_gap = sizes[right] - sizes[left] > right - left
-    peaks: NDArray[np.float64] = np.minimum(top + drop * has_gap, 1)
-    return peaks
+    return np.asarray(np.minimum(top + drop * has_gap, 1))

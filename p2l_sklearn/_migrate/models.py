@@ -11,14 +11,8 @@ import numpy as np
 from p2l_sklearn._fit.record import Fit, P2LEstimator, settings_of
 from p2l_sklearn._loop.loop import Goal, Schedule
 from p2l_sklearn._migrate.hashes import row_hashes_0_2_0
-from p2l_sklearn._model import tasks
-from p2l_sklearn._model.losses import (
-    AbsoluteError,
-    ClassLoss,
-    LabelLoss,
-    Loss,
-    OneClass,
-)
+from p2l_sklearn._model import losses, tasks
+from p2l_sklearn._model.losses import Loss
 from p2l_sklearn._model.predictor import Predictor
 
 State = dict[str, Any]
@@ -27,7 +21,7 @@ State = dict[str, Any]
 def _own(kind: type[Loss], state: State) -> Loss:
     function = state["function"]
     name = getattr(function, "__name__", type(function).__name__)
-    return kind(state["given_name"] or f"loss {name}", state["threshold"], function)
+    return kind(state.get("given_name") or f"loss {name}", state["threshold"], function)
 
 
 def _built_in(task: tasks.Task, name: str, state: State) -> Loss:
@@ -44,17 +38,19 @@ _LOSSES: dict[str, Callable[[State], Loss]] = {
     "QuantileError": partial(_built_in, tasks.REGRESSION, "quantile"),
     "OutlierScore": partial(_built_in, tasks.OUTLIERS, "auto"),
     "OwnLoss": partial(_own, Loss),
-    "OwnClassLoss": partial(_own, ClassLoss),
-    "OwnLabelLoss": partial(_own, LabelLoss),
-    "OneClass": lambda s: OneClass(
+    "OwnClassLoss": partial(_own, losses.ClassLoss),
+    "OwnLabelLoss": partial(_own, losses.LabelLoss),
+    "OneClass": lambda s: losses.OneClass(
         s["inner"].name, None, s["inner"].function, s["label"]
     ),
-    "ScaledError": lambda s: AbsoluteError(
+    "ScaledError": lambda s: losses.AbsoluteError(
         "scaled error", s["threshold"], scales=(s["scale"],), floor=s["floor"]
     ),
-    "ScaledErrors": lambda s: AbsoluteError("scaled error", **s),
+    "ScaledErrors": lambda s: losses.AbsoluteError("scaled error", **s),
 }
-_RECORDS = "AllColumns KernelColumns Choices Fit Loss Predictor"
+_RECORDS = ["AllColumns", "KernelColumns", "Choices", "Fit", "Loss", "Predictor"]
+_RENAMED = {"function": "least", "count": "least", "hurries": "doubles_on_errors"}
+_GONE = "_loss _seed _score _columns _choices _witness _known_rows _bias_warning _fit"
 
 
 class _Receiver:
@@ -67,28 +63,22 @@ class _Receiver:
         vars(self).update(state)
 
 
-RECEIVERS = {
-    name: type(name, (_Receiver,), {})
-    for name in [*_LOSSES, *tasks.TASKS, *_RECORDS.split()]
-}
+RECEIVERS = {n: type(n, (_Receiver,), {}) for n in [*_LOSSES, *tasks.TASKS, *_RECORDS]}
 
 
 def upgrade(state: State, kind: type[P2LEstimator], task: tasks.Task) -> State:
     """Return a stored estimator's attributes as today's code keeps them."""
     threshold = state.pop("decision_threshold_", None)
-    if "_loss" in state and "_seed" in state:
-        _from_0_1_0(state, task)
-    if "_choices" in state:
-        old = _of_0_2_0(state, task)
-    elif isinstance(state.get("_fit"), _Receiver):
-        old = _of_0_3_0(state.pop("_fit").__dict__)
+    old = {name: state.pop(name) for name in _GONE.split() if name in state}
     if "certificate_" not in state:  # Unfitted, or a later fit raised.
         return state
-
+    fields = _of_0_3_0(old["_fit"]) if "_fit" in old else _of_earlier(old, state, task)
+    certificate, predictor = state["certificate_"], fields.pop("predictor")
+    goal, schedule = fields.pop("goal"), dict(fields.pop("schedule"))
+    schedule.pop("type", None)
+    rest = np.setdiff1d(np.arange(fields["n_rows"]), state["pretrain_set_"])
     settings: Any = kind.__new__(kind)
     vars(settings).update({k: v for k, v in state.items() if k != "_sklearn_version"})
-    certificate, predictor = state["certificate_"], old.pop("predictor")
-    goal, schedule, n_rows = old.pop("goal"), old.pop("schedule"), old["n_rows"]
     if settings.estimator is None and len(state["history_"]) > 1:
         # The refits used the default base, even after an initial_estimator.
         settings.estimator = predictor.task.default_estimator()
@@ -105,81 +95,55 @@ def upgrade(state: State, kind: type[P2LEstimator], task: tasks.Task) -> State:
             size=goal.get("size"),
             finds_threshold=predictor.loss.finds_threshold,
         ),
-        schedule=Schedule(
-            least=schedule.get(
-                "function", schedule.get("count", schedule.get("least"))
-            ),
-            divisor=schedule.get("divisor"),
-            doubles_on_errors=schedule.get(
-                "doubles_on_errors", schedule.get("hurries")
-            ),
-            max_rounds=schedule.get("max_rounds"),
-            most_picks=schedule.get("most_picks"),
-        ),
+        schedule=Schedule(**{_RENAMED.get(k, k): v for k, v in schedule.items()}),
         pretraining=state["pretrain_set_"],
-        certifying=state.get(
-            "certifying_set_", np.setdiff1d(np.arange(n_rows), state["pretrain_set_"])
-        ),
+        certifying=state.get("certifying_set_", rest),
         picks=state["compression_set_"],
-        **old,
+        **fields,
     )
     return state
 
 
-def upgrade_search(state: State) -> State:
-    """Give a stored search the parameters that were added since."""
-    return {"rank_by": None} | state
-
-
-def _of_0_3_0(fit: State) -> State:
-    old, choices = fit["predictor"], fit["choices"]
+def _of_0_3_0(fit: Any) -> State:
+    old, choices = fit.predictor, fit.choices
     columns, task = getattr(old.columns, "trained_on", None), type(old.task).__name__
-    kept = ["n_rows", "sample_rows", "sample_losses", "known_rows"]
-    return {
-        name: fit[name] for name in [*kept, "labels_fingerprint", "bias_warning"]
-    } | {
+    kept = "n_rows sample_rows sample_losses known_rows labels_fingerprint bias_warning"
+    return {name: getattr(fit, name) for name in kept.split()} | {
         "predictor": Predictor(task, old.loss, old.model, columns, old.classes),
         "seed": choices.seed,
         "goal": choices.goal_data,
         "schedule": choices.schedule_data,
         "reweights": choices.reweight,
-        "hash_rows": row_hashes_0_2_0 if fit["has_hashes_of_0_2_0"] else None,
+        "hash_rows": row_hashes_0_2_0 if fit.has_hashes_of_0_2_0 else None,
     }
 
 
-def _of_0_2_0(state: State, task: tasks.Task) -> State:
-    loss, columns, chosen = map(state.pop, ["_score", "_columns", "_choices"])
-    rows, losses = state.pop("_witness", (np.empty(0, dtype=np.intp), np.empty(0)))
-    model, classes = state.get("estimator_"), state.get("classes_", np.empty(0))
+def _of_earlier(old: State, state: State, task: tasks.Task) -> State:
+    """Read 0.2.0 or 0.1.0, which stored no choices. Only a replay needs those."""
+    record = state["certificate_"]
+    goal = {"size": (size := record.compression_size), "refitted": max(size - 1, 0)}
+    chosen = old.get("_choices") or {
+        "seed": old["_seed"],
+        "goal": goal if record.target_risk else {},
+        "schedule": {"least": 1, "divisor": 10, "max_rounds": state["max_rounds"]},
+        "n_rows": len(state["pretrain_set_"]) + record.n_samples,
+    }
+    loss = old["_score"] if "_score" in old else _loss_of_0_1_0(old["_loss"], task)
+    rows, row_losses = old.get("_witness", (np.empty(0, dtype=np.intp), np.empty(0)))
+    model, classes = state["estimator_"], state.get("classes_", np.empty(0))
     return {name: chosen[name] for name in ("seed", "goal", "schedule", "n_rows")} | {
-        "predictor": Predictor(task.name, loss, model, columns, classes),
-        "reweights": chosen["reweight"],
+        "predictor": Predictor(task.name, loss, model, old.get("_columns"), classes),
+        "reweights": chosen.get("reweight", False),
         "sample_rows": rows,
-        "sample_losses": losses,
-        "known_rows": state.pop("_known_rows", np.empty(0, dtype=np.uint64)),
-        "bias_warning": "".join(state.pop("_bias_warning", [])),
+        "sample_losses": row_losses,
+        "known_rows": old.get("_known_rows", np.empty(0, dtype=np.uint64)),
+        "bias_warning": "".join(old.get("_bias_warning", [])),
         "hash_rows": row_hashes_0_2_0,
     }
 
 
-def _from_0_1_0(state: State, task: tasks.Task) -> None:
-    """Add what 0.2.0 stored. The choices are unknown, and only a replay reads them."""
-    old, seed = state.pop("_loss"), state.pop("_seed")
-    if (record := state.get("certificate_")) is None:
-        return
-    loss = {"threshold": old.threshold if math.isfinite(old.threshold) else None}
-    state["_score"] = (
-        _own(task.own_loss, loss | {"function": old.function, "given_name": None})
-        if callable(old.function)
-        else _built_in(task, old.function, loss)
-    )
-    size = record.compression_size
-    state["_choices"] = {
-        "seed": seed,
-        "goal": {"size": size, "refitted": max(size - 1, 0)}
-        if record.target_risk
-        else {},
-        "schedule": {"least": 1, "divisor": 10, "max_rounds": state["max_rounds"]},
-        "reweight": False,
-        "n_rows": len(state["pretrain_set_"]) + record.n_samples,
-    }
+def _loss_of_0_1_0(old: Any, task: tasks.Task) -> Loss:
+    state = {"threshold": old.threshold if math.isfinite(old.threshold) else None}
+    if callable(old.function):
+        return _own(task.own_loss, vars(old) | state)
+    return _built_in(task, old.function, state)

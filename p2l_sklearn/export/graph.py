@@ -20,7 +20,8 @@ from p2l_sklearn._rows import columns
 from p2l_sklearn.export.sklearn_model import contents, first_step, refusal
 
 _OPSETS = {"": 18, "ai.onnx.ml": 3}
-_IR_VERSION = 8  # The lowest for those opsets, so that older runtimes load the file.
+# The IR version is the lowest for those opsets, so that older runtimes load the file.
+_HEADER: dict[str, Any] = {"ir_version": 8, "producer_name": "p2l_sklearn"}
 
 
 class Graph:
@@ -28,8 +29,7 @@ class Graph:
 
     def __init__(self, X: Any, categories: dict[str, list[Any]]) -> None:
         self.X, self.categories, self.inputs = X, categories, self.feed(X)
-        self._nodes: list[Any] = []
-        self._constants: list[Any] = []
+        self._nodes, self._constants = list[Any](), list[Any]()
         self._opsets = dict(_OPSETS)
 
     @staticmethod
@@ -48,7 +48,6 @@ class Graph:
         return name
 
     def cast(self, value: str, dtype: Any) -> str:
-        """Convert a value to a NumPy type."""
         kind = helper.np_dtype_to_tensor_dtype(_as_tensor(np.empty(0, dtype)).dtype)
         return self.node("Cast", value, to=kind)
 
@@ -127,12 +126,9 @@ class Graph:
 
     def _model(self, outputs: Iterable[Any]) -> Any:
         ends = [_describe(*pair) for pair in self.inputs.items()], list(outputs)
-        return helper.make_model(
-            helper.make_graph(self._nodes, "p2l_sklearn", *ends, self._constants),
-            opset_imports=[helper.make_opsetid(*pair) for pair in self._opsets.items()],
-            ir_version=_IR_VERSION,
-            producer_name="p2l_sklearn",
-        )
+        graph = helper.make_graph(self._nodes, "p2l_sklearn", *ends, self._constants)
+        opsets = [helper.make_opsetid(*pair) for pair in self._opsets.items()]
+        return helper.make_model(graph, opset_imports=opsets, **_HEADER)
 
 
 def _convert(model: Pipeline, types: list[Any], raw_scores: bool) -> Any:

@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from p2l_sklearn._fingerprint import fingerprint, row_hashes
 from p2l_sklearn._fit.verify import fitted_rows
 from p2l_sklearn._isolation import Attempt
-from p2l_sklearn._model.composite import is_net, is_passthrough, parts
+from p2l_sklearn._model.composite import changes_new_rows, is_net, parts
 from p2l_sklearn._model.losses import SINGLE, QuantileError
 from p2l_sklearn._rows import take, with_categories
 from p2l_sklearn._unwrap import Unwrapped, unwrap
@@ -93,8 +93,7 @@ def to_onnx(model: Any, X: Any, y: Any = None, *, report: Report | None = None) 
         return run(X)[0] if is_classifier(model) else run(X)[1:]
 
     measure = partial(certified_report, model, X, y, predict=onnx_graph)
-    source = report or found
-    if y is None or (source and source.certificate.withdrawn):
+    if y is None or ((source := report or found) and source.certificate.withdrawn):
         return graph.finish(values, {})
     if not (report or (found and (is_classifier(model) or values[1:]))):
         raise ValueError(
@@ -214,10 +213,9 @@ def _chain(model: Any) -> _Chain:
             rest = _chain(last)
             for name, step in reversed(ahead):
                 step = step.estimator if isinstance(step, FrozenEstimator) else step
-                is_idle = name == forms.COLUMNS or hasattr(step, "fit_resample")
                 if name == forms.CATEGORIES:
                     rest = rest._replace(categories=step.inv_kw_args)
-                elif not (is_idle or is_passthrough(step)):
+                elif name != forms.COLUMNS and changes_new_rows(step):
                     rest.steps.insert(0, step)
             return rest
         case FixedThresholdClassifier() | TunedThresholdClassifierCV():

@@ -27,6 +27,7 @@ from p2l_sklearn._model.composite import final_estimator, is_net, is_passthrough
 from p2l_sklearn._model.losses import QuantileError
 from p2l_sklearn._rows import library
 from p2l_sklearn._unwrap import Unwrapped, unwrap
+from p2l_sklearn.wrappers import ConstantClassifier, ConstantDetector, CutOffDetector
 
 # The names of the steps that we add, by which to_onnx knows them.
 COLUMNS, CATEGORIES, MARGIN = "check_columns", "set_categories", "margin_of_two"
@@ -98,17 +99,15 @@ def plain(model: Any, for_scores: bool = False) -> Any:
         case Pipeline(steps=[*ahead, (name, last)]):
             model = copy(model)
             model.steps = [*ahead, (name, plain(last, for_scores))]
-        case wrappers.CutOffClassifier() | wrappers.CutOffDetector() if for_scores:
+        case wrappers.CutOffClassifier() | CutOffDetector() if for_scores:
             return plain(model.estimator, for_scores)
-        case wrappers.ConstantClassifier():
+        case ConstantClassifier() | CutOffDetector(estimator=ConstantDetector()):
             return DummyClassifier().fit(_ONE_ROW, model.predict(_ONE_ROW))
         case wrappers.ConstantRegressor():
             return DummyRegressor().fit(_ONE_ROW, model.predict(_ONE_ROW))
         case wrappers.CutOffClassifier():
             return _with_cut_off(model, [])
-        case wrappers.CutOffDetector(estimator=wrappers.ConstantDetector()):
-            return DummyClassifier().fit(_ONE_ROW, model.predict(_ONE_ROW))
-        case wrappers.CutOffDetector():
+        case CutOffDetector():
             return _with_offset(plain(model.estimator, True), model.offset_)
         case wrappers.AdaptedClassifier():
             return _decoded(model, for_scores)
@@ -161,28 +160,24 @@ def _input_steps(estimator: P2LEstimator) -> list[tuple[str, Any]]:
         row = import_module(frames).DataFrame({name: [0] for name in names})
         check = partial(validate_data, _step().fit(row), skip_check_array=True)
         steps.append((COLUMNS, _step(check, kw_args={"reset": False})))
-    if categories := dict(fit.predictor.categories):
-        if fit.is_polars:
-            kind = import_module(frames).Enum
-            types = [
-                dict.fromkeys(categories, str),
-                {k: kind(v) for k, v in categories.items()},
-            ]
-            casts = [_step(methodcaller("cast", each, strict=False)) for each in types]
-            cast = _step(make_pipeline(*casts).transform, inv_kw_args=categories)
-            return [*steps, (CATEGORIES, cast)]
-        if not names:
-            cause = "its categories can be set only by a column's name"
-            raise refusal(cause, "Fit on a pandas frame whose columns are named")
+    if not (categories := dict(fit.predictor.categories)):
+        return steps
+    if fit.is_polars:
+        enums = {k: import_module(frames).Enum(v) for k, v in categories.items()}
+        types = dict.fromkeys(categories, str), enums
+        calls = [_step(methodcaller("cast", each, strict=False)) for each in types]
+    elif names:
         setters, column = {}, import_module(frames).Categorical
         for name, values in categories.items():
             get, limit = itemgetter(name), methodcaller("set_categories", values)
             setters[name] = make_pipeline(*map(_step, (get, column, limit))).transform
-        # X.assign(**setters), as skops can store it. inv_kw_args is for to_onnx alone.
-        each = _step(attrgetter("assign")), _step(call, kw_args=setters)
-        assign = _step(make_pipeline(*each).transform, inv_kw_args=categories)
-        steps.append((CATEGORIES, assign))
-    return steps
+        # X.assign(**setters), as skops can store it.
+        calls = [_step(attrgetter("assign")), _step(call, kw_args=setters)]
+    else:
+        cause = "its categories can be set only by a column's name"
+        raise refusal(cause, "Fit on a pandas frame whose columns are named")
+    step = _step(make_pipeline(*calls).transform, inv_kw_args=categories)  # For ONNX.
+    return [*steps, (CATEGORIES, step)]
 
 
 def _with_cut_off(model: wrappers.CutOffClassifier, steps: list[Any]) -> Any:
@@ -190,7 +185,7 @@ def _with_cut_off(model: wrappers.CutOffClassifier, steps: list[Any]) -> Any:
     if loss.function:
         cause = f"its cut-off is on your own {loss.name}, not on a score"
         raise refusal(cause, "Fit with loss='margin' or loss='cross_entropy'")
-    if isinstance(base, wrappers.ConstantClassifier):
+    if isinstance(base, ConstantClassifier):
         return DummyClassifier().fit(_ONE_ROW, model.predict(_ONE_ROW))
     if not (method := next((m for m in loss.methods if hasattr(base, m)), None)):
         cause = f"{type(base).__name__} gives no scores for a cut-off to apply to"

@@ -96,7 +96,7 @@ class Metric:
     key: Callable[[Any], Event] | None = None  # Equal keys must mean equal row parts.
     # Its events within the label's own class (True), or within classes without it.
     in_class: Callable[[Any, bool], InClass] | None = None
-    heading: Any = "{name}"  # In a table. As for ``words``.
+    heading: str = "{name}"  # A template, for a table.
     axis: str = "rate"  # Metrics with the same one are plotted together.
     needs_one_class: bool = False  # And so is not for several labels.
     needs_y: bool = True
@@ -107,7 +107,6 @@ class Metric:
     given: Any = field(default=None, compare=False)  # What JSON can't hold.
 
     def having(self, label: Any = None, given: Any = None, **settings: Any) -> Self:
-        """Return it for one claim."""
         side, costs = settings.get("side", self.side), settings.get("costs")
         is_event = costs is not None and all(cost in (0, 1) for *_, cost in costs)
         own = replace(self, side=side, form=Form.EVENT if is_event else self.form)
@@ -134,9 +133,12 @@ class Metric:
         return bad, rest[0] if rest else 1 - bad, rest[1] if rest[1:] else 1.0
 
     @property
+    def about(self) -> tuple[Any, ...]:
+        return tuple(x for x in (self.label, self.settings.get("bin")) if x is not None)
+
+    @property
     def event(self) -> Event:
-        about = () if self.label is None else (self.label,)
-        return self.key(self) if self.key else Event(self.name, about)
+        return self.key(self) if self.key else Event(self.name, self.about)
 
     def within(self, classes: Classes) -> InClass:
         """Return the events that bound its parts within these classes."""
@@ -162,13 +164,14 @@ class Metric:
         return 1 - share if self.side == "lower" else share * self.largest()
 
     def to_share(self, value: float) -> float:
-        """Undo :meth:`from_share`."""
         is_lower = self.side == "lower"
         return self.from_share(value) if is_lower else value / self.largest()
 
     def text(self, template: Any) -> str:
         """Fill in its ``words`` or its ``heading``."""
         fields = {"name": self.name, "label": quoted(self.label), "max_loss": 1}
+        low, high = self.settings.get("bin", (0, 1))
+        fields["interval"] = f"{'[' if low == 0 else '('}{low:g}, {high:g}]"
         text = template(self) if callable(template) else None
         return str(text or template.format(**fields | self.settings))
 
@@ -338,15 +341,9 @@ def _ranked_below(metric: Metric) -> Event:
 
 def _bin_in_class(metric: Metric, is_own: bool) -> InClass:
     """Rows on one side of the class are all against the claim, or all for it."""
-    about = (metric.label, metric.settings["bin"])
     if is_own == (metric.side == "upper"):
-        return Event("in bin", about), None
-    return None, Event("outside bin", about)
-
-
-def _interval(metric: Metric) -> str:
-    low, high = metric.settings["bin"]
-    return f"{'[' if low == 0 else '('}{low:g}, {high:g}]"
+        return Event("in bin", metric.about), None
+    return None, Event("outside bin", metric.about)
 
 
 def _risk_in_words(metric: Metric) -> str:
@@ -449,20 +446,16 @@ _TABLE = [
     Metric("brier", "the Brier score", _brier, Form.MEAN, Output.PROBABILITIES),
     Metric(
         "calibration",
-        lambda m: (
-            f"the true rate of class {quoted(m.label)}, among the rows whose "
-            f"predicted probability of it is in {_interval(m)},"
-        ),
+        "the true rate of class {label}, among the rows whose predicted probability "
+        "of it is in {interval},",
         _calibration,
         Form.TWO_EVENTS,
         Output.PROBABILITIES,
         arguments=("labels", "bins", "prevalence"),
         variants=_bins,
-        key=lambda m: Event(
-            f"rate in bin, {m.side} side,", (m.label, m.settings["bin"])
-        ),
+        key=lambda m: Event(f"rate in bin, {m.side} side,", m.about),
         in_class=_bin_in_class,
-        heading=lambda m: f"{m.name} {_interval(m)}",
+        heading="{name} {interval}",
     ),
     Metric(
         "cost",

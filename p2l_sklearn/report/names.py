@@ -98,7 +98,6 @@ def to_json(value: Any) -> Any:
 
 
 def from_json(value: Any) -> Any:
-    """Undo :func:`to_json`."""
     match value:
         case list():
             return tuple(from_json(item) for item in value)

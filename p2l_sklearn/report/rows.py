@@ -18,7 +18,14 @@ from p2l_sklearn._loop.split import Mask, Positions
 from p2l_sklearn._model import outputs, tasks
 from p2l_sklearn._model.composite import copy_if_pipeline
 from p2l_sklearn._model.losses import one_for_each_row, widened
-from p2l_sklearn._rows import chunks, indexable, reassemble, skip_failing_rows, take
+from p2l_sklearn._rows import (
+    chunks,
+    indexable,
+    map_rows,
+    reassemble,
+    skip_failing_rows,
+    take,
+)
 from p2l_sklearn._unwrap import Unwrapped, unwrap
 from p2l_sklearn.bounds import Floats
 from p2l_sklearn.report.names import a_few, plain
@@ -95,7 +102,6 @@ class Evaluation:
             self.half_width = float(fit.threshold) if fit.threshold < np.inf else None
 
     def is_class(self, label: Any) -> Mask:
-        """Mark the rows that truly have this label."""
         if label not in self._is_class:
             self._is_class[label] = self._have(self.y, label)
         return self._is_class[label]
@@ -105,7 +111,6 @@ class Evaluation:
         return self._answers("predict", self._predictor.predict, self._inputs)
 
     def predicts(self, label: Any) -> Mask:
-        """Tell where ``predict`` gives this label."""
         return self.predictions[1] & self._have(self.predictions[0], label)
 
     @cached_property
@@ -191,8 +196,7 @@ class Evaluation:
             return one_for_each_row(found, len(rows), name)
 
         places, alone = self._try_alone(name, values)
-        parts = skip_failing_rows(values, chunks(self.X, self.rows))
-        found = reassemble(parts, self.rows, np.nan)
+        found = map_rows(values, self.X, self.rows, np.nan)
         # A single-precision model's last digits depend on its batch.
         noise = 0.01 * np.abs(found[np.isfinite(found)]).sum() / len(found)
         _check_same(name, np.isclose(found[places], alone, 0.01, noise, equal_nan=True))
@@ -242,9 +246,8 @@ class Evaluation:
 
     def _by_class(self, method: Callable[[Any], Any], fill: Any) -> Array:
         X, count = self._inputs, len(self.y)
-        parts = skip_failing_rows(lambda r: method(take(X, r)), chunks(X, self.rows))
-        found = reassemble(parts, self.rows, fill).reshape(count, -1)
-        return np.broadcast_to(found, (count, len(self.classes)))
+        found = map_rows(lambda rows: method(take(X, rows)), X, self.rows, fill)
+        return np.broadcast_to(found.reshape(count, -1), (count, len(self.classes)))
 
     def _ask(self, name: str, predict: Any, X: Any, rows: Positions) -> Array:
         return self.read(predict(take(X, rows)), self.all_y[rows], name)
@@ -304,7 +307,7 @@ class CertifyingRows(Evaluation):
             Output.DECISIONS: self.target is not None,
             Output.SETS: True,
             # A function of the user's can read a set, an interval or a cut-off.
-            Output.ANYTHING: record.target_risk is not None,
+            Output.ANYTHING: loss.finds_threshold or record.target_risk is not None,
         }
         # The classes that are known without a look at any certifying row.
         seen = y[fit.pretraining]
@@ -328,9 +331,7 @@ class CertifyingRows(Evaluation):
         """Return the rows under a function that is seen not to depend on the batch."""
         said, is_given = self.predictions_of("predict", predict)
         again, is_again = self._answers("predict", predict, self.X, _SMALL_BATCHES)
-        has_found = self.uses_threshold[Output.FAILURES]
-        has_found |= self.uses_threshold[Output.ANYTHING]
-        rows = self.under((said, is_given), may_read_threshold=has_found)
+        rows = self.under((said, is_given), self.uses_threshold[Output.ANYTHING])
         agrees = self._are_same(said, again) & (is_given == is_again)
         # A threshold is a pick's own loss, so rounding can move that pick over it.
         agrees |= rows.influential_picks(Output.FAILURES)
