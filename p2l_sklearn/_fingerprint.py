@@ -9,6 +9,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import zip_longest
 from numbers import Real
 from pickle import PicklingError
 from typing import Any
@@ -19,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from p2l_sklearn._rows import chunks, has_columns, is_frame, library
+from p2l_sklearn._rows import chunks, has_columns, is_a, is_frame, is_lazy, library
 
 Hashes = NDArray[np.uint64]
 
@@ -39,38 +40,11 @@ def fingerprint(hashes: Hashes) -> str:
 
 
 def labels_fingerprint(y: NDArray[Any]) -> str:
-    """Digest y alone."""
     return fingerprint(_of_rows(y))
 
 
 def are_equal(first: Any, second: Any) -> bool:
-    """Tell whether two containers hold the same rows."""
     return np.array_equal(_of_rows(first), _of_rows(second))
-
-
-def digest_of_steps(steps: list[Any]) -> str:
-    """Digest what fitted steps have learnt, in a way that survives a pickle."""
-
-    def pieces(thing: Any) -> Iterator[Any]:
-        if isinstance(thing, Mapping) and not sparse.issparse(thing):
-            thing = sorted(thing.items(), key=lambda item: str(item[0]))
-        if isinstance(thing, list | tuple):
-            for item in thing:
-                yield from pieces(item)
-        elif hasattr(thing, "fit") and not isinstance(thing, type):
-            yield type(thing).__name__
-            for name, value in sorted(vars(thing).items()):
-                is_learnt = name.endswith("_") and not name.startswith("_")
-                if is_learnt or name in ("steps", "transformer_list", "estimator"):
-                    yield from pieces(value)
-        elif isinstance(thing, str | Real):
-            yield str(thing)
-        elif isinstance(thing, np.ndarray) and thing.dtype.kind in "biuf":
-            yield fingerprint(cell_hashes(thing.ravel()))
-        elif isinstance(thing, np.ndarray) or library(thing) == "pandas":
-            yield from pieces(np.ravel(thing).tolist() if np.ndim(thing) else None)
-
-    return f"{of_text(' '.join(pieces(steps))):x}"
 
 
 def cells_of(X: Any, most: int) -> Hashes:
@@ -82,15 +56,26 @@ def cells_of(X: Any, most: int) -> Hashes:
         cells = np.hstack([cells_of(part, most) for part in X.values()])
     elif is_frame(X):
         cells = np.column_stack(list(_of_columns(X)))
+    elif is_lazy(X):  # Each row is thinned as it is read.
+        thinned = (c[:: 1 + len(c) // most].copy() for c in map(_all_cells, X))
+        cells = np.array(list(zip_longest(*thinned, fillvalue=0)), np.uint64).T
     elif has_columns(X):
         cells = cell_hashes(_as_array(X)).reshape(len(X), -1)
     else:  # A text counts as its words, and any row is cut into four parts.
         rows = [row.split() if isinstance(row, str) else row for row in X]
         rows = [list(row) if _is_sequence(row) else [row] for row in rows]
-        cells = np.column_stack(
-            [_of_objects([r[i::4] for r in rows]) for i in range(4)]
-        )
+        cells = np.array([_of_objects([r[i::4] for r in rows]) for i in range(4)]).T
     return cells[:, :: 1 + cells.shape[1] // (most + 1)]
+
+
+def _all_cells(row: Any, opens: bool = True) -> Hashes:
+    """Hash each cell of one row. With ``opens``, a dict's and a text's parts too."""
+    if opens and isinstance(row, Mapping | str):
+        row = np.array(row.split()) if isinstance(row, str) else list(row.values())
+    if isinstance(row, list | tuple) and len(row):
+        return np.concatenate([_all_cells(part, opens) for part in row])
+    is_array = _is_sequence(row)
+    return cell_hashes(_as_array(row).ravel()) if is_array else _of_objects([row])
 
 
 def _joined(parts: Iterable[Hashes]) -> Hashes:
@@ -99,36 +84,26 @@ def _joined(parts: Iterable[Hashes]) -> Hashes:
 
 def _of_rows(X: Any) -> Hashes:
     if sparse.issparse(X):  # First, as a DOK matrix is a Mapping too.
-        return _of_sparse_rows(X)
+        X = X.tocsr(copy=True)
+        X.sum_duplicates()
+        sums = np.cumsum(cell_hashes(X.data) * keys(X.shape[1])[X.indices])
+        return np.asarray(np.diff(np.append(np.uint64(0), sums).take(X.indptr)))
     if isinstance(X, Mapping):
         return _joined(_of_rows(X[key]) for key in sorted(X, key=str))
     if is_frame(X):
-        total = np.zeros(len(X), dtype=np.uint64)
-        for key, column in zip(keys(X.shape[1]), _of_columns(X), strict=True):
-            total += key * column
-        return total
+        terms = map(np.multiply, keys(X.shape[1]), _of_columns(X))
+        return sum(terms, np.zeros(len(X), dtype=np.uint64))
+    if is_lazy(X):
+        return np.array([combine(_all_cells(row, False)[None])[0] for row in X])
     if isinstance(X, list | tuple):
-        return _of_listed_rows(X)
+        if not any(map(_is_sequence, X)):  # Such as a list of documents.
+            return combine(_of_objects(list(X))[:, None])
+        return np.array([_of_sequence(r if _is_sequence(r) else [r]) for r in X])
     if library(X) in ("pandas", "polars"):
         return combine(_of_series(X).reshape(len(X), -1))
     array = _as_array(X)
     parts = [array[rows[0] : rows[-1] + 1] for rows in chunks(array, np.arange(len(X)))]
     return np.concatenate([combine(cell_hashes(p).reshape(len(p), -1)) for p in parts])
-
-
-def _of_sparse_rows(X: Any) -> Hashes:
-    X = X.tocsr(copy=True)
-    X.sum_duplicates()
-    terms = cell_hashes(X.data) * keys(X.shape[1])[X.indices]
-    sums: Hashes = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
-    return np.diff(sums.take(np.asarray(X.indptr)))
-
-
-def _of_listed_rows(rows: Any) -> Hashes:
-    if not any(map(_is_sequence, rows)):  # Such as a list of documents.
-        return combine(_of_objects(list(rows))[:, None])
-    hashes = [_of_sequence(row if _is_sequence(row) else [row]) for row in rows]
-    return np.array(hashes, dtype=np.uint64)
 
 
 def _of_columns(frame: Any) -> Iterator[Hashes]:
@@ -150,8 +125,7 @@ def _of_series(series: Any) -> Hashes:
     elif dtype.name.startswith(("category", "interval", "period")):
         codes, distinct = series.factorize()
         # A missing value has the code -1, which reads the entry appended here.
-        hashes: Hashes = np.append(cell_hashes(np.asarray(distinct)), MISSING)
-        return hashes.take(np.asarray(codes))
+        return np.asarray(np.append(cell_hashes(np.asarray(distinct)), MISSING)[codes])
     return cell_hashes(np.asarray(series))
 
 
@@ -170,29 +144,23 @@ def cell_hashes(values: NDArray[Any]) -> Hashes:
 
 def _of_objects(items: list[Any]) -> Hashes:
     """Hash Python objects, taking all of one type together."""
-    kinds = set(map(type, items))
-    if len(kinds) == 1:
+    if len(kinds := set(map(type, items))) == 1:
         return _of_one_type(kinds.pop(), items)
-    positions: dict[type, list[int]] = {kind: [] for kind in kinds}
-    for position, item in enumerate(items):
-        positions[type(item)].append(position)
     hashes = np.empty(len(items), dtype=np.uint64)
-    for kind, own in positions.items():
+    for kind in kinds:
+        own = [position for position, item in enumerate(items) if type(item) is kind]
         hashes[own] = _of_one_type(kind, [items[position] for position in own])
     return hashes
 
 
 def _is_sequence(item: Any) -> bool:
-    """Tell whether an item holds several cells."""
     return isinstance(item, list | tuple | np.ndarray) or library(item) == "torch"
 
 
 def _of_sequence(item: Any) -> np.uint64:
     """Hash a list, an array or a tensor as one row of a matrix is hashed."""
-    if isinstance(item, list | tuple):
-        cells = _of_objects(list(item))
-    else:
-        cells = cell_hashes(_as_array(item).ravel())
+    is_listed = isinstance(item, list | tuple)
+    cells = _of_objects(list(item)) if is_listed else _all_cells(item)
     return np.uint64(combine(cells[None])[0])
 
 
@@ -205,8 +173,7 @@ def _as_array(values: Any) -> NDArray[Any]:
 def _of_one_type(kind: type, items: list[Any]) -> Hashes:
     # The order matters: NaT is a datetime, a datetime is a date, and NumPy's
     # timedelta is an integer. Types of pandas go by name, as it may not be installed.
-    name = kind.__name__
-    if items[0] is None or name in ("NAType", "NaTType"):
+    if items[0] is None or kind.__name__ in ("NAType", "NaTType"):
         return np.full(len(items), MISSING)
     if issubclass(kind, np.datetime64 | np.timedelta64):
         return cell_hashes(np.array(items, dtype=f"{items[0].dtype.kind}8[us]"))
@@ -217,13 +184,11 @@ def _of_one_type(kind: type, items: list[Any]) -> Hashes:
     if issubclass(kind, date):
         days = np.array(list(map(date.toordinal, items))) - _EPOCH.toordinal()
         return cell_hashes(days.astype("M8[D]"))
-    if issubclass(kind, str | time | UUID):
+    if issubclass(kind, str | time | UUID) or is_a(items[0], "pandas", "Period"):
         return _once_each(list(map(str, items)), of_text)
     if issubclass(kind, bytes | complex):
         return _once_each(list(map(repr, items)), of_text)
-    if library(items[0]) == "pandas" and name == "Period":
-        return _once_each(items, lambda period: of_text(str(period)))
-    if library(items[0]) == "pandas" and name == "Interval":
+    if is_a(items[0], "pandas", "Interval"):
         parts = [(item.left, item.right, item.closed) for item in items]
         return scramble(combine(cell_hashes(np.array(parts, dtype=object))))
     if _is_sequence(items[0]):
@@ -253,8 +218,7 @@ def _microseconds(item: datetime | timedelta) -> int:
     if isinstance(item, datetime):
         epoch = _EPOCH if item.utcoffset() is None else _UTC_EPOCH
         item = datetime.__sub__(item, epoch)  # Faster than pandas' own subtraction.
-    seconds = item.days * 86_400 + item.seconds
-    return (seconds * 10**6 + item.microseconds) % 2**64
+    return ((item.days * 86_400 + item.seconds) * 10**6 + item.microseconds) % 2**64
 
 
 def _of_unknown(item: Any) -> int:
@@ -266,7 +230,6 @@ def _of_unknown(item: Any) -> int:
 
 
 def of_text(text: str) -> int:
-    """Return 64 bits for a string."""
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
     return int.from_bytes(digest[:8])
 

@@ -1,7 +1,7 @@
 """Taking rows from whatever container the user gave, and working on them in batches."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -10,16 +10,70 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from p2l_sklearn._isolation import Attempt
+from p2l_sklearn._isolation import Attempt, SetupError
 from p2l_sklearn._loop.loop import RowLosses
 from p2l_sklearn._loop.split import Positions
 from p2l_sklearn.bounds import Floats
 
 T = TypeVar("T")
-OnError = Callable[[int, Exception], None]
+OnError = Callable[[int, Exception], None] | None
+Batches = Iterable[tuple[Positions, T]]  # Each with its result.
+_CHUNK_CELLS, _CHUNK_ROWS = 2**21, 2**14
 
-_CHUNK_CELLS = 2**21
-_CHUNK_ROWS = 2**14
+
+@dataclass(frozen=True, eq=False)
+class LazyRows(Sequence[Any]):
+    """Some rows of a Dataset, without their labels. Each is read when it is used."""
+
+    source: Any
+    positions: Positions
+    is_dataset: bool  # If not, the source is a SliceDataset, which has no labels.
+    read: Callable[[Any], Any]  # Turns one of the source's items into the row.
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, index: Any) -> Any:
+        if np.ndim(positions := self.positions[index]):
+            return replace(self, positions=positions)
+        return self.read(self.source[int(positions)])
+
+
+def _part(item: Any, index: int = 0) -> Any:
+    """Return the input in a Dataset's item, or with index 1 any label."""
+    if len(item := item if isinstance(item, list | tuple) else [item]) > 2:
+        raise SetupError(
+            f"X is a Dataset whose items have {len(item)} parts. Have it return "
+            "(input, label), with several inputs in a dict or a tuple."
+        )
+    return item[index] if index < len(item) else None
+
+
+def is_lazy(X: Any) -> bool:
+    """Tell whether X reads its rows on demand, so that it may not fit in memory."""
+    return isinstance(X, LazyRows) or is_a(X, "skorch", "SliceDataset")
+
+
+def targets_of(X: Any, y: Any) -> Any:
+    """Return y off any GPU. Without one, return the labels that a Dataset holds."""
+    X = indexable(X) if is_a(X, "torch", "Dataset") else X
+    has_items = isinstance(X, LazyRows) and X.is_dataset
+    # skorch's own Dataset makes up labels when its y is None.
+    if y is None and has_items and getattr(X.source, "y", 0) is not None:
+        y = [targets_of(None, _part(X.source[i], 1)) for i in X.positions.tolist()]
+        return None if any(label is None for label in y) else np.array(y)
+    # A copy, as a view would keep each whole item alive.
+    return y.detach().cpu().numpy().copy() if is_a(y, "torch", "Tensor") else y
+
+
+def numbered(X: Any) -> Any:
+    """Turn a net's list of inputs into a dict by position, unlike a list of rows."""
+    return dict(enumerate(X)) if isinstance(X, list | tuple) else X
+
+
+def has_several_inputs(X: Any) -> bool:
+    """Tell whether X is what :func:`numbered` makes."""
+    return type(X) is dict and list(X) == list(range(len(X)))
 
 
 def indexable(X: Any) -> Any:
@@ -28,11 +82,12 @@ def indexable(X: Any) -> Any:
         return X if X.format in ("csr", "csc") else X.tocsr()
     if isinstance(X, Mapping):
         return {key: indexable(column) for key, column in X.items()}
+    is_sized = hasattr(X, "__len__") and not is_a(X, "torch", "IterableDataset")
+    if is_sized and is_a(X, "torch", "Dataset"):
+        return LazyRows(X, np.arange(len(X)), True, _part)
     if not hasattr(X, "__getitem__") and hasattr(X, "__array__"):
         return np.asarray(X)
-    if isinstance(X, Iterator):
-        return list(X)
-    return X
+    return list(X) if isinstance(X, Iterator) else X
 
 
 def n_rows(X: Any) -> int | None:
@@ -49,11 +104,8 @@ def take(X: Any, positions: Positions) -> Any:
     """Copy the rows at these positions, in X's own kind of container."""
     if isinstance(X, Mapping):
         return {key: take(column, positions) for key, column in X.items()}
-    if isinstance(X, np.ndarray) and X.flags.c_contiguous:
-        return X.take(positions, axis=0)  # Twice as fast as indexing.
-    if library(X) == "torch":
-        return X[positions]
-    return _safe_indexing(X, positions)
+    is_indexed = library(X) == "torch" or isinstance(X, np.ndarray | LazyRows)
+    return X[positions] if is_indexed else _safe_indexing(X, positions)
 
 
 def stack(top: Any, bottom: Any) -> Any:
@@ -64,13 +116,11 @@ def stack(top: Any, bottom: Any) -> Any:
         return sparse.vstack([top, bottom], format="csr")
     if library(top) in ("pandas", "polars", "torch"):
         return sys.modules[library(top)].concat([top, bottom])
-    if isinstance(top, list | tuple):
-        return [*top, *bottom]
-    return np.concatenate([top, bottom])
+    is_listed = isinstance(top, list | tuple)
+    return [*top, *bottom] if is_listed else np.concatenate([top, bottom])
 
 
 def is_frame(X: Any) -> bool:
-    """Tell whether X is a DataFrame of pandas or polars."""
     return library(X) in ("pandas", "polars") and len(X.shape) == 2
 
 
@@ -80,7 +130,6 @@ def has_columns(X: Any) -> bool:
 
 
 def columns(frame: Any) -> Iterator[NDArray[Any]]:
-    """Yield a pandas or polars frame's columns as arrays."""
     return (np.asarray(_safe_indexing(frame, j, axis=1)) for j in range(frame.shape[1]))
 
 
@@ -98,9 +147,8 @@ def categories_of(X: Any) -> dict[Any, list[Any]]:
                 found[name].sort(key=lambda value: (isinstance(value, str), value))
         elif (kind := type(dtype).__name__) in ("Categorical", "Enum"):
             values = X[name].drop_nulls().unique()
-            found[name] = (
-                (values if kind == "Enum" else values.cast(str)).sort().to_list()
-            )
+            values = values if kind == "Enum" else values.cast(str)
+            found[name] = values.sort().to_list()
     return found
 
 
@@ -138,6 +186,12 @@ def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
+def missing_among(values: NDArray[Any]) -> NDArray[np.bool_]:
+    if values.dtype == object:
+        return np.reshape([*map(is_missing, values.flat)], values.shape)
+    return ~np.isfinite(values) if values.dtype.kind in "fmM" else np.zeros(0, bool)
+
+
 def plain_label(label: Any) -> Any:
     """Return a label as JSON can hold it."""
     label = label.item() if isinstance(label, np.generic) else label
@@ -147,6 +201,12 @@ def plain_label(label: Any) -> Any:
 def library(thing: object) -> str:
     """Name the package that a thing comes from, without importing any."""
     return type(thing).__module__.partition(".")[0]
+
+
+def is_a(thing: object, package: str, name: str) -> bool:
+    """Tell whether a thing is of a package's class, without importing it."""
+    kinds = [kind for kind in type(thing).__mro__ if kind.__name__ == name]
+    return any(kind.__module__.partition(".")[0] == package for kind in kinds)
 
 
 def repeats(weights: Floats) -> Positions:
@@ -164,25 +224,15 @@ def chunks(X: Any, positions: Positions) -> Iterator[Positions]:
 
 
 def map_rows(
-    function: Callable[[Positions], Any],
-    X: Any,
-    rows: Positions,
-    fill: Any,
-    on_error: OnError = lambda *_: None,
+    function: Any, X: Any, rows: Positions, fill: Any, on_error: OnError = None
 ) -> NDArray[Any]:
-    """Return the function's value for each of these rows of X, or ``fill``.
-
-    The function is given positions in X, in batches of a bounded size.
-    """
-    return reassemble(
-        skip_failing_rows(function, chunks(X, rows), on_error), rows, fill
-    )
+    """Call a function on batches of positions. A row that raises gets ``fill``."""
+    parts = skip_failing_rows(function, chunks(X, rows), on_error)
+    return reassemble(parts, rows, fill)
 
 
 def skip_failing_rows(
-    function: Callable[[Positions], T],
-    batches: Iterable[Positions],
-    on_error: OnError = lambda *_: None,
+    function: Callable[[Any], T], batches: Iterable[Positions], on_error: OnError = None
 ) -> Iterator[tuple[Positions, T]]:
     """Yield batches and their results, without the rows that raise when alone.
 
@@ -198,13 +248,11 @@ def skip_failing_rows(
             yield batch, result
         elif len(batch) > 1:
             waiting += np.array_split(batch, 2)[::-1]
-        elif len(batch):
+        elif len(batch) and on_error:
             on_error(int(batch[0]), attempt.error)
 
 
-def reassemble(
-    parts: Iterable[tuple[Positions, Any]], rows: Positions, fill: Any
-) -> NDArray[Any]:
+def reassemble(parts: Batches[Any], rows: Positions, fill: Any) -> NDArray[Any]:
     """Put batches' values in the order of ``rows``. A row without one gets ``fill``.
 
     The result has the type of ``fill``, so None gives an array of objects.
@@ -218,15 +266,12 @@ def reassemble(
     return by_position.take(rows, axis=0)
 
 
-def gather_losses(
-    parts: Iterable[tuple[Positions, RowLosses]], rows: Positions
-) -> RowLosses:
+def gather_losses(parts: Batches[RowLosses], rows: Positions) -> RowLosses:
     """Put batches' losses in the order of ``rows``. A row without one fails."""
     parts = list(parts)
-    return RowLosses(
-        reassemble([(batch, found.fails) for batch, found in parts], rows, True),
-        reassemble([(batch, found.losses) for batch, found in parts], rows, np.inf),
-    )
+    fails = reassemble([(batch, found.fails) for batch, found in parts], rows, True)
+    losses = reassemble([(batch, found.losses) for batch, found in parts], rows, np.inf)
+    return RowLosses(fails, losses)
 
 
 @dataclass(frozen=True)
@@ -240,6 +285,8 @@ class TrainingList:
     y: NDArray[Any]
     params: dict[str, Any]
     weights: Floats | None = None  # Stand-in weights, which multiply the user's own.
+    positions: Any = None  # In the user's X, by which a net's sampler is cut.
+    n_picks: int = 0  # They come last.
 
     def __len__(self) -> int:
         return len(self.y)
@@ -256,31 +303,27 @@ class TrainingList:
         return replace(self, X=with_categories(self.X, categories), params=params)
 
     def fit(self, model: Any) -> Any:
-        """Fit a model on the list, and return it."""
         params = dict(self.params)
         if self.weights is not None:
             own = params.get("sample_weight")
-            params["sample_weight"] = self.weights * (
-                1 if own is None else np.ravel(own)
-            )
+            params["sample_weight"] = self.weights * np.ravel(1 if own is None else own)
         model.fit(self.X, self.y, **params)
         return model
 
 
+@dataclass(eq=False)
 class ConvertedRows:
     """Converts a training list that grows, without converting any row twice."""
 
-    def __init__(self, convert: Callable[[Any], Any]) -> None:
-        self._convert = convert
-        self._rows: Any = None
-        self._size = 0
+    _convert: Callable[[Any], Any]
+    _rows: Any = None
+    _size: int = 0
 
     def of(self, X: Any, size: int) -> Any:
         """Return the ``size`` rows of X converted. X extends the last one given."""
         if size > self._size:
             new = take(X, np.arange(self._size, size)) if self._size else X
-            converted = self._convert(new)
-            if converted is X:  # There is nothing to convert, so nothing to keep.
+            if (converted := self._convert(new)) is X:  # There is nothing to keep.
                 return X
             self.append(converted, size)
         return self._rows

@@ -139,7 +139,7 @@ def replay(model: Any, X: Any, y: Any = None, **fit_params: Any) -> ReplayResult
     (True, False)
     """
     found = unwrap(model)
-    fit, prefix = found.fit, found.fit.prefix
+    fit, prefix, X = found.fit, found.fit.prefix, found.fit.predictor.as_rows(X)
     if (count := n_rows(X)) not in (None, fit.n_rows):
         raise ValueError(
             f"X has {count} rows, but the model was fitted on {fit.n_rows}. "

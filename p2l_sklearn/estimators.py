@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import replace
 from inspect import cleandoc
 from string import Template
@@ -26,7 +25,7 @@ from p2l_sklearn._fit.enclosing import surroundings_of
 from p2l_sklearn._fit.fitting import fit_estimator
 from p2l_sklearn._fit.record import Fit, P2LEstimator, base_of, fit_of
 from p2l_sklearn._fit.steps import hand_back, with_steps, within_surroundings
-from p2l_sklearn._model.composite import clone_any, tags_of
+from p2l_sklearn._model.composite import clone_any, copy_any, tags_of
 from p2l_sklearn._model.predictor import Predictor
 from p2l_sklearn._model.tasks import CLASSIFICATION, OUTLIERS, REGRESSION
 from p2l_sklearn._rows import has_columns
@@ -42,7 +41,7 @@ _DOCS = {
         The certificate holds with confidence ``1 - delta``.""",
     "bound": """bound : {"two-sided", "one-sided", "focused"}, default="two-sided"
         Turns the number of picks, k, into a bound, unless there is a target or budget.
-        ``"focused"``, usually the tightest, first forecasts k from pretraining rows.""",
+        ``"focused"``, usually the tightest, forecasts k from the pretraining rows.""",
     "loss_name": """loss_name : str, default=None
         What the certificate calls a ``loss`` of your own.""",
     "start": """pretrain_size : float or int, default=0.5
@@ -131,12 +130,13 @@ class BaseP2L(P2LEstimator):
 
         Parameters
         ----------
-        X : array, DataFrame, sparse matrix, list or dict of arrays
+        X : array, DataFrame, sparse matrix, list, dict of arrays or torch Dataset
             Independent rows from the distribution that the model will meet, in any
             form that the base estimator takes.
         y : array-like
             The labels or targets, in one column or several. An outlier detector
-            needs none, and leaves out the rows where y is -1.
+            needs none, and leaves out the rows where y is -1. A Dataset's own labels
+            serve if y is None.
         groups : array-like, default=None
             Each row's group, such as a patient. **Pass it whenever rows are related.**
             Groups are then split and counted in place of rows, and the certificate
@@ -185,7 +185,7 @@ class BaseP2L(P2LEstimator):
             twin: Self = super().__sklearn_clone__()
         except RuntimeError:  # The base is one that only clone_any can clone.
             twin = type(self)(**clone_any(self.get_params(deep=False)))
-        twin.initial_estimator = deepcopy(self.initial_estimator)  # It stays fitted.
+        twin.initial_estimator = copy_any(self.initial_estimator)  # It stays fitted.
         return twin
 
     def __sklearn_tags__(self) -> Tags:

@@ -44,7 +44,7 @@ class P2LResult:
     model : object
         The last decision that ``fit`` returned. The certificate is about this one.
     certificate : Certificate
-        Its ``risk_bound`` bounds the chance that a new row's loss exceeds the threshold.
+        It bounds the chance that a new row's loss exceeds the threshold.
     threshold : float
         The threshold given or found. Infinite if none can be certified.
     compression_set, pretrain_set : ndarray of int

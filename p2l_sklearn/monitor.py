@@ -20,7 +20,14 @@ from p2l_sklearn import certificate as records
 from p2l_sklearn._fit.verify import digest_of_model
 from p2l_sklearn._loop.split import Positions
 from p2l_sklearn._model import losses, outputs, tasks
-from p2l_sklearn._rows import has_columns, indexable, n_rows, skip_failing_rows, take
+from p2l_sklearn._rows import (
+    has_columns,
+    indexable,
+    n_rows,
+    skip_failing_rows,
+    take,
+    targets_of,
+)
 from p2l_sklearn._unwrap import unwrap
 from p2l_sklearn.bounds import Floats
 from p2l_sklearn.report import markup, subject
@@ -147,7 +154,7 @@ class Monitor:
             Each row's subgroup, if the report has any.
         """
         with self._lock:
-            rows, watches = self._read_batch(indexable(X), y), list(self.watches_)
+            rows, watches = self._read_batch(X, y), list(self.watches_)
             if not (count := len(rows.all_y)):
                 return self
             members, goal = _members(by, rows, self.report), len(watches) / self.alpha
@@ -226,6 +233,10 @@ class Monitor:
                 "The model was fitted again, so it has another certificate. Make a new "
                 "Monitor for it."
             )
+        X, y = (
+            found.fit.predictor.as_rows(X) if found else indexable(X),
+            targets_of(X, y),
+        )
         if (count := n_rows(X)) is None:
             advice = "Pass the rows as predict takes them."
             kind = type(X).__name__

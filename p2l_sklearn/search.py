@@ -6,7 +6,6 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -28,9 +27,17 @@ from p2l_sklearn._fit.fitting import Abandoned, fit_estimator
 from p2l_sklearn._fit.record import ChargedSearch, Fit, P2LEstimator, fit_of, forget_fit
 from p2l_sklearn._fit.steps import hand_back, with_steps, within_surroundings
 from p2l_sklearn._loop.split import Positions
-from p2l_sklearn._model.composite import clone_any
+from p2l_sklearn._model.composite import clone_any, copy_any
 from p2l_sklearn._model.tasks import OUTLIERS
-from p2l_sklearn._rows import columns, indexable, is_frame, library, map_rows, take
+from p2l_sklearn._rows import (
+    columns,
+    indexable,
+    is_frame,
+    library,
+    map_rows,
+    take,
+    targets_of,
+)
 from p2l_sklearn.audit import get_certificate
 from p2l_sklearn.bounds import Floats
 from p2l_sklearn.certificate import CertificateWarning
@@ -170,7 +177,7 @@ class P2LSearch(ChargedSearch):
     ) -> Self:
         """Fit every candidate. The arguments are those of the estimator's ``fit``."""
         points, candidates = self._candidates()
-        data = FitArguments(X, y, groups, seen, fit_params)
+        data = FitArguments(X, targets_of(X, y), groups, seen, fit_params)
         with within_surroundings(self, data, candidates) as (around, data):
             wholes = [with_steps(each, around.pipelines) for each in candidates]
             index, winner, rows, errors = self._run(wholes, data, around)
@@ -246,7 +253,7 @@ class P2LSearch(ChargedSearch):
 
     def __sklearn_clone__(self) -> Self:
         twin: Self = super().__sklearn_clone__()
-        twin.rank_by = deepcopy(self.rank_by)  # Its baseline stays fitted.
+        twin.rank_by = copy_any(self.rank_by)  # Its baseline stays fitted.
         return twin
 
     def __sklearn_tags__(self) -> Tags:

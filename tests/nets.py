@@ -46,3 +46,64 @@ def binary(**params):
 def regressor(outputs=1, **params):
     shape = {"module__outputs": outputs, "module__inputs": 3, "module__softmax": False}
     return NeuralNetRegressor(mlp, **{"lr": 0.1, "max_epochs": 20, **shape, **params})
+
+
+class Listed(torch.nn.Module):
+    """Takes its two inputs as one list."""
+
+    def __init__(self):
+        super().__init__()
+        self.body = mlp()
+
+    def forward(self, inputs):
+        return self.body(torch.cat(inputs, dim=1))
+
+
+class Items(torch.utils.data.Dataset):
+    """Makes each item on demand. Nothing but its items shows the rows."""
+
+    def __init__(self, X, y=None, form=torch.tensor):
+        self._rows, self._labels, self._form = X, y, form
+
+    def __len__(self):
+        return len(self._rows)
+
+    def __getitem__(self, index):
+        row = self._form(self._rows[index])
+        return row if self._labels is None else (row, self._labels[index])
+
+
+def as_dict(row):
+    return {"left": row[:2], "right": torch.tensor(row[2:])}
+
+
+def as_pair(row):
+    return row[:2], row[2:]
+
+
+class Lookup(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.body = nn.Embedding(400, 6, max_norm=0.5), mlp()
+
+    def forward(self, X):
+        return self.body(X + self.table((X[:, 0].abs() * 50).long() % 400))
+
+
+def quantized():
+    return nn.Sequential(
+        torch.ao.quantization.FakeQuantize(quant_min=0, quant_max=15), mlp()
+    )
+
+
+class Tracking(nn.Module):
+    """Keeps a running mean in a plain attribute, even in eval mode."""
+
+    def __init__(self):
+        super().__init__()
+        self.mean, self.body = torch.zeros(6), mlp()
+
+    def forward(self, X):
+        outputs = self.body(X - self.mean)
+        self.mean = 0.5 * self.mean + 0.5 * X.mean(dim=0)
+        return outputs

@@ -1,10 +1,9 @@
 """Checking an estimator's parameters, and what ``fit`` is given besides X and y."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
-from inspect import signature
+from inspect import isfunction, signature
+from math import isfinite
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -20,110 +19,79 @@ from sklearn.utils.validation import check_is_fitted
 from p2l_sklearn._fit.inputs import Table, is_validation_data
 from p2l_sklearn._fit.record import P2LEstimator, base_of
 from p2l_sklearn._loop.split import Groups, Mask, Rows
-from p2l_sklearn._model.composite import (
-    addressed,
-    final_estimator,
-    is_net,
-    layers,
-    parts,
-    tags_of,
-)
+from p2l_sklearn._model import composite, tasks
+from p2l_sklearn._model.composite import clone_any, is_net, last_step, parts, tags_of
 from p2l_sklearn._model.losses import Loss, OneClass
-from p2l_sklearn._model.tasks import (
-    CLASSIFICATION,
-    MULTILABEL,
-    OUTLIERS,
-    REGRESSION,
-    Task,
-)
-from p2l_sklearn._rows import is_missing, n_rows
+from p2l_sklearn._model.tasks import MULTILABEL, OUTLIERS, Task
+from p2l_sklearn._rows import library, missing_among, n_rows
 from p2l_sklearn.wrappers import QuantilePair
 
 _VALIDATION_ROWS = ("eval_set", "eval_X", "X_val", "validation_data")
 # These shift each row's prediction, and predict knows nothing of them.
 _OFFSETS = ("base_margin", "init_score", "baseline", "offset", "exposure")
+_PYOD_REMEDY = (  # Libraries differ in that method's sign, so it is not guessed.
+    " If its decision_function is higher for outliers, as in PyOD, subclass it with: "
+    "def score_samples(self, X): return -self.decision_function(X)"
+)
 
 
 def _is_count(value: Any, least: int = 0) -> bool:
-    is_integer = isinstance(value, Integral) and not isinstance(value, bool)
-    return bool(is_integer and value >= least)
+    return isinstance(value, Integral) and _is_number(value) and int(value) >= least
 
 
 def _is_number(value: Any) -> bool:
-    return (
-        isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    )
+    return not isinstance(value, bool) and isinstance(value, Real) and isfinite(value)
 
 
 def _is_probability(value: Any) -> bool:
     return bool(_is_number(value) and 0 < value < 1)
 
 
-def _is_flag(value: Any) -> bool:
-    return isinstance(value, bool | np.bool_)
+def _is_among(value: Any, *names: str | None) -> bool:
+    return isinstance(value, str | None) and value in names
 
 
-def is_among(value: Any, *names: str) -> bool:
-    """Tell whether a value of any type is one of these names."""
-    return isinstance(value, str) and value in names
-
-
-_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    **dict.fromkeys(
-        ["decision_threshold", "threshold"],
-        (lambda v: v is None or _is_number(v), "a finite number or None"),
-    ),
-    "target_risk": (
-        lambda v: v is None or _is_probability(v),
-        "a number strictly between 0 and 1, such as 0.1 for 10%, or None",
-    ),
-    "delta": (
-        _is_probability,
-        "a number strictly between 0 and 1, such as 0.05 for 95% confidence",
-    ),
-    "bound": (
-        lambda v: is_among(v, "two-sided", "one-sided", "focused"),
-        "'two-sided', 'one-sided' or 'focused'",
-    ),
+_SHARE, _COUNT = "a number strictly between 0 and 1, such as", "an integer of 0 or more"
+_BOUNDS = "two-sided", "one-sided", "focused"
+_FLAG, _SEED = bool | np.bool_, np.random.RandomState
+# What each setting may be, in words, and then as values, types and tests.
+_RULES: dict[str, tuple[Any, ...]] = {
+    "decision_threshold": ("a finite number or None", _is_number, None),
+    "threshold": ("a finite number or None", _is_number, None),
+    "target_risk": (f"{_SHARE} 0.1 for 10%, or None", _is_probability, None),
+    "delta": (f"{_SHARE} 0.05 for 95% confidence", _is_probability),
+    "bound": ("'two-sided', 'one-sided' or 'focused'", *_BOUNDS),
     "pretrain_size": (
-        lambda v: _is_count(v) or (_is_number(v) and 0 <= v < 1),
         "a share from 0 up to but not including 1, or a whole number of rows, "
         "so that some certifying rows are left",
+        lambda v: _is_count(v) or (_is_number(v) and 0 <= v < 1),
     ),
     "picks_per_round": (
-        lambda v: is_among(v, "auto") or _is_count(v, 1) or callable(v),
         "'auto', an integer of 1 or more, or a function of the picks made",
+        lambda v: _is_among(v, "auto") or _is_count(v, 1) or callable(v),
     ),
-    "pick_budget": (
-        lambda v: v is None or is_among(v, "auto") or _is_count(v),
-        "an integer of 0 or more, 'auto' or None",
-    ),
-    "loss_name": (lambda v: v is None or (isinstance(v, str) and v != ""), "a text"),
-    "max_rounds": (
-        lambda v: v is None or _is_count(v),
-        "an integer of 0 or more, or None",
-    ),
-    **dict.fromkeys(
-        ["warm_start", "reweight"],
-        (lambda v: _is_flag(v) or is_among(v, "auto"), "'auto', True or False"),
-    ),
-    "refit_params": (
-        lambda v: v is None or isinstance(v, dict),
-        "a dict of the estimator's parameters, or None",
-    ),
-    "shuffle": (_is_flag, "True or False"),
-    "random_state": (
-        lambda v: v is None or _is_count(v) or isinstance(v, np.random.RandomState),
-        "an integer of 0 or more, a RandomState or None",
-    ),
-    "verbose": (lambda v: _is_count(v) or _is_flag(v), "an integer of 0 or more"),
+    "pick_budget": (f"{_COUNT}, 'auto' or None", _is_count, "auto", None),
+    "loss_name": ("a text", lambda v: isinstance(v, str) and v != "", None),
+    "max_rounds": (f"{_COUNT}, or None", _is_count, None),
+    "warm_start": ("'auto', True or False", "auto", _FLAG),
+    "reweight": ("'auto', True or False", "auto", _FLAG),
+    "refit_params": ("a dict of the estimator's parameters, or None", dict, None),
+    "shuffle": ("True or False", _FLAG),
+    "random_state": (f"{_COUNT}, a RandomState or None", _is_count, _SEED, None),
+    "verbose": (_COUNT, _is_count, _FLAG),
 }
 
 
 def check_settings(params: Mapping[str, Any]) -> None:
     """Raise an error that names the first wrong setting and its remedy."""
-    for name, (is_valid, expected) in _RULES.items():
-        if name in params and not is_valid(params[name]):
+
+    def allows(rule: Any, value: Any) -> bool:
+        if isinstance(rule, str | None):
+            return _is_among(value, rule)
+        return bool(rule(value)) if isfunction(rule) else isinstance(value, rule)
+
+    for name, (expected, *rules) in _RULES.items():
+        if name in params and not any(allows(rule, params[name]) for rule in rules):
             raise ValueError(f"{name}={params[name]!r} is not valid. Use {expected}.")
 
 
@@ -141,10 +109,8 @@ def never_trains(settings: P2LEstimator) -> bool:
 def check_parameters(settings: P2LEstimator, task: Task) -> list[str]:
     """Raise an error that names the first wrong parameter. Return any caveats."""
     check_settings(vars(settings))
-    base, initial = (
-        base_of(settings, task),
-        task.as_estimator(settings.initial_estimator),
-    )
+    base, scale = base_of(settings, task), settings.scale_estimator
+    initial = task.as_estimator(settings.initial_estimator)
     if isinstance(base, FrozenEstimator):
         raise ValueError(
             "estimator=FrozenEstimator can't learn from picks. To certify a model that "
@@ -159,12 +125,10 @@ def check_parameters(settings: P2LEstimator, task: Task) -> list[str]:
         for model in _members("initial_estimator", initial, settings.loss).values():
             _check_initial(model, task)
     _check_combination(settings, task)
-    scale, caveats = settings.scale_estimator, []
     if scale is not None:
-        _check_model("scale_estimator", scale, REGRESSION, "fit", "get_params")
-    for net in filter(
-        is_net, parts([settings.estimator, scale, settings.refit_params])
-    ):
+        _check_model("scale_estimator", scale, tasks.REGRESSION, "fit", "get_params")
+    given, caveats = [settings.estimator, scale, settings.refit_params], []
+    for net in filter(is_net, parts(given)):
         from p2l_sklearn._refit.net_setup import check_starting_weights
 
         caveats += check_starting_weights(net)
@@ -172,18 +136,13 @@ def check_parameters(settings: P2LEstimator, task: Task) -> list[str]:
 
 
 def make_loss(settings: P2LEstimator, task: Task) -> Loss:
-    """Return the loss that the checked parameters name."""
     given, threshold = settings.loss, settings.decision_threshold
-    if callable(given):
-        name = getattr(given, "__name__", type(given).__name__)
-        loss = task.own_loss(settings.loss_name or f"loss {name}", function=given)
-    else:
-        loss = task.losses[given]
+    name = getattr(given, "__name__", type(given).__name__)
+    own = task.own_loss(settings.loss_name or f"loss {name}", function=given)
+    loss = own if callable(given) else task.losses[given]
     if task is OUTLIERS and settings.target_risk is None and never_trains(settings):
-        *_, detector = layers(settings.initial_estimator)
-        threshold = (
-            -np.ravel(detector.offset_)[0] if hasattr(detector, "offset_") else None
-        )
+        *_, last = composite.layers(settings.initial_estimator)
+        threshold = -np.ravel(last.offset_)[0] if hasattr(last, "offset_") else None
     if settings.target_class is not None:
         return OneClass(loss.name, None, loss.function, settings.target_class)
     return replace(loss, threshold=None if threshold is None else float(threshold))
@@ -191,7 +150,7 @@ def make_loss(settings: P2LEstimator, task: Task) -> Loss:
 
 def _check_combination(settings: P2LEstimator, task: Task) -> None:
     label, loss = settings.target_class, settings.loss
-    if label is not None and task is not CLASSIFICATION:
+    if label is not None and task is not tasks.CLASSIFICATION:
         raise ValueError(
             f"target_class={label!r} needs one class for each row, but y has several "
             "columns. Fit a P2LClassifier on that label's column alone."
@@ -207,7 +166,7 @@ def _check_combination(settings: P2LEstimator, task: Task) -> None:
         raise ValueError(
             "target_class finds its own cut-off. Leave decision_threshold at None."
         )
-    is_absolute = is_among(loss, "auto", "absolute_error")
+    is_absolute = _is_among(loss, "auto", "absolute_error")
     if settings.scale_estimator is not None and not is_absolute:
         raise ValueError(
             f"scale_estimator scales the absolute error, and can't go with "
@@ -221,7 +180,7 @@ def _members(name: str, model: Any, loss: Any) -> dict[str, Any]:
     """Return the estimators that the user gave for a parameter: one, or a pair."""
     if not isinstance(model, QuantilePair):
         return {name: model}
-    if not is_among(loss, "quantile"):
+    if not _is_among(loss, "quantile"):
         raise ValueError(
             f"{name} is a pair, which stands for a lower and an upper quantile, but "
             f"loss={loss!r}. Use loss='quantile', or pass one estimator."
@@ -231,27 +190,21 @@ def _members(name: str, model: Any, loss: Any) -> dict[str, Any]:
 
 def _check_model(name: str, model: Any, task: Task, *needs: str) -> None:
     if isinstance(model, type):
-        raise ValueError(
-            f"{name}={model.__name__} is a class. Pass an instance: {model.__name__}()."
-        )
-    needs = (*needs, task.method)
+        given = model.__name__
+        raise ValueError(f"{name}={given} is a class. Pass an instance: {given}().")
     # The class too: some estimators show a method only once they are fitted.
-    has = set(dir(type(model))).union(filter(partial(hasattr, model), needs))
-    if missing := [method for method in needs if method not in has]:
-        raise ValueError(
-            f"{name}={model!r} has no {' or '.join(missing)} method. "
-            f"Pass a scikit-learn {task.estimator_type.replace('_', ' ')}."
-        )
-    kind = (
-        get_tags(model).estimator_type if hasattr(model, "__sklearn_tags__") else None
-    )
+    lacks = [method for method in (*needs, task.method) if not hasattr(model, method)]
+    if missing := " or ".join(m for m in lacks if m not in dir(type(model))):
+        remedy = f"Pass a scikit-learn {task.estimator_type.replace('_', ' ')}."
+        remedy += _PYOD_REMEDY * (task is OUTLIERS)
+        raise ValueError(f"{name}={model!r} has no {missing} method. {remedy}")
+    kind = hasattr(model, "__sklearn_tags__") and get_tags(model).estimator_type
     if kind in ("classifier", "regressor") and kind != task.estimator_type:
         raise ValueError(
             f"{name}={type(model).__name__} is a {kind}. "
             f"Wrap it in P2L{kind.capitalize()} instead."
         )
-    last = final_estimator(model)
-
+    last, _ = last_step(model)
     if task is OUTLIERS and is_net(last):  # Nothing says what its criterion compares.
         raise ValueError(
             f"{name} is a skorch net, and there is no y to train it on. Wrap it in "
@@ -271,19 +224,16 @@ def _takes_labels(model: Any) -> bool:
     """Tell whether a model may take several labels: its tags say so, or it has none."""
     if is_net(model) or not isinstance(model, BaseEstimator):
         return True
-    classes = getattr(model, "classes_", None)
-    if isinstance(classes, np.ndarray) and classes.ndim == 2:  # It was fitted on some.
-        return True
-    tags = tags_of(model)
-    is_tagged = tags.classifier_tags is not None and tags.classifier_tags.multi_label
-    return bool(is_tagged or tags.target_tags.multi_output)
+    has_seen_some = getattr(getattr(model, "classes_", None), "ndim", 1) == 2
+    is_tagged = getattr(tags_of(model).classifier_tags, "multi_label", False)
+    return bool(has_seen_some or is_tagged or tags_of(model).target_tags.multi_output)
 
 
 def _check_loss(settings: P2LEstimator, model: Any, task: Task) -> None:
     loss, threshold, names = settings.loss, settings.decision_threshold, (*task.losses,)
     if callable(loss):
         return
-    if not is_among(loss, *names):
+    if not _is_among(loss, *names):
         raise ValueError(
             f"loss={loss!r} is not valid. Use one of {names}, or a "
             "function (estimator, X, y) that returns a loss for each row."
@@ -320,9 +270,6 @@ def _check_initial(initial: Any, task: Task) -> None:
         ) from None
 
 
-# What fit is given.
-
-
 class FitArguments(NamedTuple):
     """What ``fit`` was given."""
 
@@ -341,43 +288,48 @@ def route(estimator: Any, base: Any, arguments: FitArguments) -> FitArguments:
         is_per_row = name.endswith("__groups") and n_rows(value) == len(arguments.y)
         if groups is None and is_per_row:
             arguments = arguments._replace(groups=value)
-    params = addressed(base, params, groups)
+    params = composite.addressed(base, params, groups)
     if params and get_config()["enable_metadata_routing"]:
         params = dict(process_routing(estimator, "fit", **params)["estimator"]["fit"])
     return arguments._replace(params=params)
 
 
 def check_fit_params(
-    table: Table, arguments: FitArguments, base: Any, task: Task
+    table: Table, arguments: FitArguments, settings: P2LEstimator, task: Task
 ) -> list[str]:
-    """Refuse fit parameters that would void the certificate. Return any caveats."""
-    caveats = []
+    """Refuse what would bring other rows into the refits. Return any caveats."""
+    caveats, base, X = [], base_of(settings, task), arguments.X
+    models = [] if never_trains(settings) else [base]
+    if models and (changes := settings.refit_params):
+        models.append(clone_any(base).set_params(**clone_any(changes)))
+    ends = [last_step(model, lambda p: library(p) == "sklearn")[0] for model in models]
+    for net in filter(is_net, parts([models, settings.scale_estimator])):
+        from p2l_sklearn._refit.net_setup import check_samplers, validation_rows
+
+        caveats += check_samplers(net, any(net is end for end in ends), len(table.y))
+        if given := validation_rows(net):
+            caveats.append(_check_validation_rows("train_split", given, X))
     for name, value in table.params.items():
         if name.endswith(_VALIDATION_ROWS) and value is not None:
-            given = arguments.params[name]
-            caveats.append(_check_validation_rows(name, given, arguments.X))
+            caveats.append(_check_validation_rows(name, arguments.params[name], X))
         elif name.endswith("sample_weight") and not is_validation_data(name):
             _check_weights(name, value, table.y, task)
-        elif table.is_per_row(name) and _shifts_predictions(name, base):
+        elif table.is_per_row(name) and _shifts_predictions(name, last_step(base)[0]):
             raise ValueError(
                 f"{name} changes each row's prediction, but the certified predict "
                 "takes X alone, so the model would be scored without it. Make it a "
                 "column of X, or subtract it from y."
             )
-    return caveats
+    return list(dict.fromkeys(caveats))
 
 
-def _shifts_predictions(name: str, base: Any) -> bool:
-    name, last = name.rpartition("__")[2], final_estimator(base)
-    return name in _OFFSETS or (
-        hasattr(last, "predict") and name in signature(last.predict).parameters
-    )
+def _shifts_predictions(name: str, last: Any) -> bool:
+    own = signature(last.predict).parameters if hasattr(last, "predict") else ()
+    return name.rpartition("__")[2] in (*_OFFSETS, *own)
 
 
 def _check_weights(name: str, weights: Any, y: Any, task: Task) -> None:
-    if (count := n_rows(weights)) is None:
-        return
-    if count != len(y):
+    if (count := n_rows(weights)) not in (None, len(y)):
         raise ValueError(
             f"{name} has {count} entries for {len(y)} rows. "
             "Pass one weight for each row."
@@ -392,18 +344,16 @@ def _check_weights(name: str, weights: Any, y: Any, task: Task) -> None:
 
 
 def _check_validation_rows(name: str, value: Any, X: Any) -> str:
-    remedy = "Pass other rows, or let the estimator split its own training list."
     for part in parts(value):
         are_arrays = isinstance(part, np.ndarray) and isinstance(X, np.ndarray)
         if part is X or (are_arrays and np.shares_memory(part, X)):
             raise ValueError(
                 f"{name} holds rows of X, so certifying rows would steer every refit "
-                f"and void the certificate. {remedy}"
+                "and void the certificate. Pass other rows, or let the estimator split "
+                "its own training list."
             )
-    return (
-        f"{name} reaches every refit whole. The certificate holds only if none of its "
-        "rows is in X."
-    )
+    condition = "The certificate holds only if none of its rows is in X."
+    return f"{name} reaches every refit whole. {condition}"
 
 
 def per_row_names(name: str, values: Any, count: int) -> Any:
@@ -415,20 +365,17 @@ def per_row_names(name: str, values: Any, count: int) -> Any:
             f"{name} has shape {names.shape}, but X has {count} rows. Pass one value "
             "for each row. Join several columns into one first."
         )
-    if names.dtype.kind in "OfmM":
-        missing = [row for row, value in enumerate(names.tolist()) if is_missing(value)]
-        if missing:
-            raise ValueError(
-                f"{name} is missing for {len(missing)} row(s), the first being row "
-                f"{missing[0]}. Give each a value, such as 'unknown'."
-            )
+    if len(missing := np.flatnonzero(missing_among(names))):
+        raise ValueError(
+            f"{name} is missing for {len(missing)} row(s), the first being row "
+            f"{missing[0]}. Give each a value, such as 'unknown'."
+        )
     if names.dtype == object and len({isinstance(v, str) for v in names}) > 1:
         raise ValueError(f"{name} mixes strings with other values. Use one type.")
     return names
 
 
 def check_units(groups: Any, count: int, shuffle: bool) -> Rows:
-    """Return the units that were drawn independently."""
     if groups is None:
         return Rows(count)
     if not shuffle:
@@ -444,7 +391,6 @@ def check_units(groups: Any, count: int, shuffle: bool) -> Rows:
 
 
 def check_seen(seen: Any, units: Rows, count: int) -> Mask | None:
-    """Return the mask of the rows that must pretrain."""
     if seen is None:
         return None
     marks = per_row_names("seen", seen, count)

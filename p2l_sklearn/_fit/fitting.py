@@ -83,6 +83,7 @@ def make_problem(
     estimator: record.P2LEstimator, given: FitArguments, around: Surroundings
 ) -> Problem:
     """Check the parameters and the rows, split the rows, and fit any error scale."""
+    given = given._replace(y=_rows.targets_of(given.X, given.y))
     task = record.task_for(estimator, given.y)
     caveats = arguments.check_parameters(estimator, task)
     settings = record.settings_of(estimator)
@@ -90,7 +91,7 @@ def make_problem(
     X, y = check_rows(given.X, given.y, base, task)
     given = arguments.route(settings, base, given._replace(y=y))
     table = make_table(X, y, given.params, settings, base)
-    caveats += arguments.check_fit_params(table, given, base, task)
+    caveats += arguments.check_fit_params(table, given, estimator, task)
 
     seed, shuffle = _isolation.draw_seed(settings.random_state), settings.shuffle
     for name in ("groups", "seen"):

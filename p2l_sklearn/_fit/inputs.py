@@ -4,29 +4,26 @@ from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
+from p2l_sklearn import _rows
+from p2l_sklearn._fingerprint import are_equal
 from p2l_sklearn._fit.record import P2LEstimator
-from p2l_sklearn._isolation import Attempt, global_seeds
+from p2l_sklearn._isolation import Attempt, global_seeds, passing_on_interrupts
 from p2l_sklearn._loop.split import Mask, Positions
-from p2l_sklearn._model.composite import parts, tags_of
+from p2l_sklearn._model.composite import is_net, parts, steps_ahead, tags_of
 from p2l_sklearn._model.tasks import Task
 from p2l_sklearn._refit.refitter import Templates
 from p2l_sklearn._rows import TrainingList, indexable, is_frame, library, n_rows, take
 
 # Each library's type that holds rows and labels together.
-_BUNDLES = {
-    "catboost": "Pool",
-    "xgboost": "DMatrix",
-    "lightgbm": "Dataset",
-    "torch": "Dataset",
-}
-_TRIAL_ROWS = 200
+_BUNDLES = ["catboost Pool", "xgboost DMatrix", "lightgbm Dataset", "torch Dataset"]
+_TRIAL_ROWS, _SEQUENCES = 200, (list, tuple, np.ndarray)
 _REMEDIES = {
     "NaN": "Put an imputer inside the estimator, or drop those rows.",
     "infinity": "Replace it with a finite value, or with NaN for an imputer.",
@@ -46,18 +43,14 @@ class Table:
     pairwise: bool  # Whether X is a precomputed kernel.
 
     def training_list(self, rows: Positions) -> TrainingList:
-        """Copy these rows, and the fit parameters."""
-        X = take(self.X, rows)
+        X, y = take(self.X, rows), take(self.y, rows)
         params = {
             name: take(value, rows) if self.is_per_row(name) else _copy(name, value)
             for name, value in self.params.items()
         }
-        return TrainingList(
-            X[:, rows] if self.pairwise else X, take(self.y, rows), params
-        )
+        return TrainingList(X[:, rows] if self.pairwise else X, y, params, None, rows)
 
     def is_per_row(self, name: str) -> bool:
-        """Tell whether a fit parameter has an entry for each row of X."""
         is_other = is_validation_data(name) or name.endswith("_init")  # As coef_init.
         return n_rows(self.params[name]) == len(self.y) and not is_other
 
@@ -88,6 +81,9 @@ def _copy(name: str, value: Any) -> Any:
 
 def check_rows(X: Any, y: Any, base: Any, task: Task) -> tuple[Any, NDArray[Any]]:
     """Return X and y in forms whose rows can be taken."""
+    if is_net(base) and isinstance(X, list | tuple) and len(X) != n_rows(y):
+        counts = {n_rows(part) if hasattr(part, "shape") else -1 for part in X}
+        X = _rows.numbered(X) if counts == {n_rows(y)} else X
     X = check_X(X, base)
     y = task.check_y(y, base, n_rows(X) or 0)
     if n_rows(X) != len(y):
@@ -95,13 +91,22 @@ def check_rows(X: Any, y: Any, base: Any, task: Task) -> tuple[Any, NDArray[Any]
             f"X and y have inconsistent numbers of samples: {n_rows(X)} and "
             f"{len(y)}. Pass one target for each row."
         )
+    for part in filter(_rows.is_lazy, X.values() if isinstance(X, dict) else [X]):
+        with global_seeds(0):  # Every row, as a transform may apply to few.
+            is_fixed = are_equal(part, part)
+        if not is_fixed:
+            raise ValueError(
+                "X gives other values each time a row is read, as random augmentation "
+                "does, so its rows are not those that predict will meet. Move random "
+                "transforms to iterator_train__collate_fn, or into the module's "
+                "forward while self.training."
+            )
     return X, y
 
 
 def make_table(
     X: Any, y: NDArray[Any], params: dict[str, Any], settings: P2LEstimator, base: Any
 ) -> Table:
-    """Join the checked rows to the fit parameters."""
     is_kernel = tags_of(base).input_tags.pairwise
     for name in ("initial_estimator", "scale_estimator"):
         if is_kernel and getattr(settings, name) is not None:
@@ -118,18 +123,18 @@ def make_table(
 
 def check_X(X: Any, base: Any) -> Any:
     """Return X in the form given, or the nearest one whose rows can be taken."""
-    if any(
-        _BUNDLES.get(kind.__module__.partition(".")[0]) == kind.__name__
-        for kind in type(X).__mro__
-    ):
+    # Only a net can read a torch Dataset, and only one with a length and an index.
+    is_read = any(map(is_net, parts(base))) and not any(map(steps_ahead, parts(base)))
+    rows = indexable(X)
+    is_bundle = any(_rows.is_a(rows, *kind.split()) for kind in _BUNDLES)
+    if is_bundle or (getattr(rows, "is_dataset", False) is True and not is_read):
         raise ValueError(
-            f"X is a {type(X).__name__}, which holds its rows and labels together, so "
-            "they can't be split. Pass the features as X and the labels as y. Name "
-            "categorical columns on the estimator, and give a net its dataset class."
+            f"X is a {type(X).__name__}, whose rows this estimator can't be handed one "
+            "by one. Pass the features as X and the labels as y, and name categorical "
+            "columns on the estimator. A net with no steps ahead takes a torch Dataset "
+            "that has __len__ and __getitem__."
         )
-    X = indexable(X)
-    count = n_rows(X)
-    if count is None:
+    if (count := n_rows(X := rows)) is None:
         raise ValueError(
             f"X is a {type(X).__name__} with no rows to count. Pass an array, a "
             "DataFrame, a sparse matrix, a list, or a dict of equally long arrays."
@@ -144,17 +149,6 @@ def check_X(X: Any, base: Any) -> Any:
     return X
 
 
-class Cells(NamedTuple):
-    """Places in X. Beyond two dimensions, a column is a place in the flattened row."""
-
-    rows: Positions
-    columns: Positions
-
-    def where(self, mask: Mask) -> "Cells":
-        """Keep some of the places."""
-        return Cells(self.rows[mask], self.columns[mask])
-
-
 def check_unusual_values(
     table: Table, pretraining: Positions, templates: Templates
 ) -> None:
@@ -163,23 +157,26 @@ def check_unusual_values(
     Otherwise such a row would raise in pretraining under one seed, and merely count as
     a failure under another.
     """
-    X, base = _as_grid(table.X), templates.first
+    X, base = table.X, templates.first
+    if isinstance(X, list | tuple) and all(isinstance(row, _SEQUENCES) for row in X):
+        with suppress(ValueError):  # Rows of different shapes.
+            X = grid if (grid := np.array(X, dtype=object)).ndim == 2 else X
     as_numbers = _needs_numbers(base)
     is_strict = as_numbers and not tags_of(base).input_tags.allow_nan
 
     def error_on(data: TrainingList) -> Exception | None:
-        with Attempt() as attempt, global_seeds(0):
+        with Attempt() as attempt, global_seeds(0), passing_on_interrupts():
             templates.make_learner().start(base, data)
         return attempt.error
 
     for kind, cells in _unusual_cells(X, as_numbers).items():
-        error, first = None, cells.rows.min()
+        error, first = None, cells[:, 0].min()
         if kind == "NaN":  # Pretraining tries its own, and missing values are common.
-            tried = cells.columns[np.isin(cells.rows, pretraining)]
-            cells = cells.where(~np.isin(cells.columns, tried))
-        rows = pretraining[~np.isin(pretraining, cells.rows)]
+            tried = cells[np.isin(cells[:, 0], pretraining), 1]
+            cells = cells[~np.isin(cells[:, 1], tried)]
+        rows = pretraining[~np.isin(pretraining, cells[:, 0])]
         rows = np.random.default_rng(0).permutation(rows)[:_TRIAL_ROWS]
-        if not is_strict and len(rows) and len(cells.rows):
+        if not is_strict and len(rows) and len(cells):
             # No estimator may be fitted on an unpicked certifying row, not even for a
             # trial. So only the unusual value itself is copied from one.
             trial = table.training_list(rows)
@@ -198,110 +195,76 @@ def _needs_numbers(estimator: Any) -> bool:
     """Tell whether an estimator is known to refuse text and other objects in X."""
     # The tags of composite and third-party estimators often say so falsely.
     is_single = sum(hasattr(part, "fit") for part in parts(estimator)) == 1
-    takes_objects = (
-        tags_of(estimator).no_validation
-        or callable(getattr(estimator, "kernel", None))
-        or hasattr(estimator, "categorical_features")
-    )
+    takes_objects = callable(getattr(estimator, "kernel", None))
+    takes_objects |= hasattr(estimator, "categorical_features")
+    takes_objects |= tags_of(estimator).no_validation
     return library(estimator) == "sklearn" and is_single and not takes_objects
 
 
-def _as_grid(X: Any) -> Any:
-    """Turn a list of equally long lists into an array. Leave anything else."""
-    is_nested = isinstance(X, list | tuple) and all(
-        isinstance(row, list | tuple | np.ndarray) for row in X
-    )
-    if is_nested:
-        with suppress(ValueError):  # Rows of different shapes.
-            grid = np.array(X, dtype=object)
-            return grid if grid.ndim == 2 else X
-    return X
-
-
-def _unusual_cells(X: Any, as_numbers: bool) -> dict[str, Cells]:
-    """Find each of "NaN", "infinity" and "pd.NA" that X holds.
+def _unusual_cells(X: Any, as_numbers: bool) -> dict[str, Positions]:
+    """List the rows and flattened columns where X holds "NaN", "infinity" or "pd.NA".
 
     With ``as_numbers``, text and objects are converted to floats, and may raise.
     """
     if sparse.issparse(X):
         entries = X.tocoo()
-        masks = _kinds(entries.data, as_numbers)
-        every = Cells(entries.row, entries.col)
-        return {kind: every.where(mask) for kind, mask in masks.items()}
-    if is_frame(X) and as_numbers:
-        X = np.asarray(X)
-    if is_frame(X):
-        blocks = list(_number_columns(X))
-    elif isinstance(X, np.ndarray) and X.size:
-        blocks = [(0, X.reshape(len(X), -1))]
-    else:
-        return {}
-    found: dict[str, list[NDArray[np.intp]]] = {}
-    for first_column, block in blocks:
+        masks = _kinds(entries.data, as_numbers).items()
+        return {kind: np.c_[entries.row[at], entries.col[at]] for kind, at in masks}
+    X = np.asarray(X) if is_frame(X) and as_numbers else X
+    found: dict[str, list[Positions]] = {}
+    for first, block in _number_columns(X):
         for kind, mask in _kinds(block, as_numbers).items():
-            found.setdefault(kind, []).append(
-                np.argwhere(mask) + np.array([0, first_column])
-            )
-    return {kind: Cells(*np.concatenate(each).T) for kind, each in found.items()}
+            found.setdefault(kind, []).append(np.add(np.argwhere(mask), (0, first)))
+    return {kind: np.concatenate(each) for kind, each in found.items()}
 
 
-def _copy_cells(X: Any, cells: Cells, target: Any) -> Any:
+def _copy_cells(X: Any, cells: Positions, target: Any) -> Any:
     """Write one of these cells of each column of X into the first row of ``target``."""
-    _, firsts = np.unique(cells.columns, return_index=True)
-    places = [(int(cells.rows[i]), int(cells.columns[i])) for i in firsts]
-    if sparse.issparse(target):
-        editable = target.tolil()
-        for row, column in places:
-            editable[0, column] = X[row, column]
-        return editable.asformat(target.format)
+
+    def grid(X: Any) -> Any:
+        is_array = isinstance(X, np.ndarray)
+        return X.reshape(len(X), -1) if is_array else getattr(X, "iloc", X)
+
+    places = cells[np.unique(cells[:, 1], return_index=True)[1]].tolist()
+    values = {column: grid(X)[row, column] for row, column in places}
     if isinstance(target, list):
-        first = list(target[0])
-        for row, column in places:
-            first[column] = X[row, column]
-        return [first, *target[1:]]
-    target = target.clone() if library(target) == "polars" else target.copy()
-    source, editable = (
-        each.reshape(len(each), -1)
-        if isinstance(each, np.ndarray)
-        else getattr(each, "iloc", each)
-        for each in (X, target)
-    )
-    for row, column in places:
-        editable[0, column] = source[row, column]
-    return target
+        return [[values.get(j, old) for j, old in enumerate(target[0])], *target[1:]]
+    own = target.tolil() if (is_sparse := sparse.issparse(target)) else deepcopy(target)
+    for column, value in values.items():
+        grid(own)[0, column] = value
+    return own.asformat(target.format) if is_sparse else own
 
 
-def _number_columns(frame: Any) -> Iterator[tuple[int, NDArray[Any]]]:
-    """Yield each column's position and values, or at least where they are missing.
+def _number_columns(X: Any) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Yield columns with their first position, or at least where they are missing.
 
     Times and categories are slow to turn into an array, and hold no infinity.
     """
-    for j, dtype in enumerate(frame.dtypes):
-        if str(dtype) == "category":
-            yield j, np.where(frame.iloc[:, [j]].isna(), np.nan, 0)
-        elif not str(dtype).startswith(_NO_NUMBERS):
-            column = np.asarray(_safe_indexing(frame, j, axis=1))
+    if isinstance(X, np.ndarray) and X.size:
+        yield 0, X.reshape(len(X), -1)
+    for j, dtype in enumerate(map(str, X.dtypes) if is_frame(X) else ()):
+        if dtype == "category":
+            yield j, np.where(X.iloc[:, [j]].isna(), np.nan, 0)
+        elif not dtype.startswith(_NO_NUMBERS):
+            column = np.asarray(_safe_indexing(X, j, axis=1))
             if column.ndim == 1:
                 yield j, column[:, None]
 
 
+def _are(values: NDArray[Any], types: tuple[type, ...]) -> Any:
+    return np.reshape([isinstance(value, types) for value in values.flat], values.shape)
+
+
 def _kinds(values: NDArray[Any], as_numbers: bool) -> dict[str, Mask]:
-    masks = {}
+    masks: dict[str, Any] = {}
     if values.dtype == object:
         types = set(map(type, values.flat))
         blanks = tuple(kind for kind in types if kind.__name__ == "NAType")
-        floats = tuple(kind for kind in types if issubclass(kind, _AS_FLOATS))
-        masks["pd.NA"] = _is_instance(values, blanks)
-        is_number = ~masks["pd.NA"] if as_numbers else _is_instance(values, floats)
+        masks["pd.NA"] = _are(values, blanks) if blanks else np.False_
+        is_number = ~masks["pd.NA"] if as_numbers else _are(values, _AS_FLOATS)
         values = np.where(is_number, values, 0).astype(float)
     elif as_numbers and values.dtype.kind in "SU":
         values = values.astype(float)
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         masks |= {"NaN": np.isnan(values), "infinity": np.isinf(values)}
     return {kind: mask for kind, mask in masks.items() if mask.any()}
-
-
-def _is_instance(values: NDArray[Any], types: tuple[type, ...]) -> Mask:
-    if not types:
-        return np.zeros(values.shape, dtype=bool)
-    return np.reshape([isinstance(value, types) for value in values.flat], values.shape)

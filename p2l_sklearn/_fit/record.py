@@ -4,7 +4,6 @@ This is the only module that touches an estimator's private attributes.
 """
 
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, cast
 
@@ -15,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from p2l_sklearn._fingerprint import Hashes
 from p2l_sklearn._loop.loop import Goal, Schedule
 from p2l_sklearn._loop.split import Positions
-from p2l_sklearn._model.composite import clone_any
+from p2l_sklearn._model.composite import clone_any, copy_any
 from p2l_sklearn._model.predictor import Predictor
 from p2l_sklearn._model.tasks import Task
 from p2l_sklearn._rows import has_columns
@@ -153,7 +152,7 @@ def settings_of(estimator: P2LEstimator) -> P2LEstimator:
         if name in ("estimator", "scale_estimator", "refit_params"):
             setattr(settings, name, clone_any(value))
         elif name == name.strip("_"):  # A parameter.
-            setattr(settings, name, deepcopy(value) if "initial" in name else value)
+            setattr(settings, name, copy_any(value) if "initial" in name else value)
     return cast(P2LEstimator, settings)
 
 

@@ -80,7 +80,9 @@ class EstimatorTrainee:
         task, loss, model = self.problem.task, self.problem.loss, self.refitter.model()
         kernel_rows = self.trained_on if self._table.pairwise else None
         categories = self.refitter.learner.categories if self.refitter.learner else {}
-        return Predictor(task.name, loss, model, kernel_rows, categories=categories)
+        several = _rows.has_several_inputs(self._table.X)
+        known: Any = {"categories": categories, "has_several_inputs": several}
+        return Predictor(task.name, loss, model, kernel_rows, **known)
 
     def refit(self, picks: Positions) -> str:
         """Refit on the pretraining rows and all picks, and say how it went."""

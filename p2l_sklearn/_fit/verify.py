@@ -14,7 +14,7 @@ from p2l_sklearn._fit.inputs import check_X
 from p2l_sklearn._fit.record import Fit
 from p2l_sklearn._loop.loop import RowLosses, round_up
 from p2l_sklearn._loop.split import Mask
-from p2l_sklearn._rows import library, n_rows
+from p2l_sklearn._rows import library, n_rows, targets_of
 from p2l_sklearn.wrappers import ConstantClassifier, CutOffClassifier, CutOffDetector
 
 # A single-precision model's last digits depend on which rows share a batch.
@@ -47,7 +47,7 @@ def are_same_rows(fit: Fit, X: Any, y: NDArray[Any]) -> bool | None:
 
 def fitted_rows(fit: Fit, X: Any, y: Any) -> tuple[Any, NDArray[Any]]:
     """Return X and y as the fit read them, and refuse any other rows."""
-    X = check_X(X, fit.base)
+    X, y = check_X(fit.predictor.as_rows(X), fit.base), targets_of(X, y)
     y = fit.predictor.task.check_y(y, fit.base, n_rows(X) or 0)
     are_same = are_same_rows(fit, X, y)
     if are_same is None:

@@ -47,6 +47,8 @@ def _find(name: str) -> Any:
         return lambda name, *args: _find(name).__new__(_find(name), *args)
     if name == "PassOnInterrupt":  # A net's callback, which now has nothing to do.
         return import_module("skorch.callbacks").Callback
+    if name == "validate_on_training_rows":  # It replaced a net's own train_split.
+        return import_module("skorch.dataset").ValidSplit(5)
     if name in RECEIVERS:
         return RECEIVERS[name]
     for home in _HOMES.split() if name[:1].isalpha() else ():

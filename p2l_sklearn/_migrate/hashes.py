@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from p2l_sklearn import _fingerprint as today
-from p2l_sklearn._fingerprint import Hashes, _joined, _of_sparse_rows, combine, scramble
+from p2l_sklearn._fingerprint import Hashes, _joined, combine, scramble
+from p2l_sklearn._fingerprint import _of_rows as of_sparse
 from p2l_sklearn._rows import chunks, columns, is_frame, is_missing, library
 
 
@@ -25,7 +26,7 @@ def row_hashes_0_2_0(X: Any, y: NDArray[Any]) -> Hashes:
 
 def _of_rows(X: Any) -> Hashes:
     if sparse.issparse(X):  # First, as a DOK matrix is a Mapping too.
-        return _of_sparse_rows(X)
+        return of_sparse(X)
     if isinstance(X, Mapping):
         return _joined(_of_rows(X[key]) for key in sorted(X, key=str))
     if is_frame(X):  # A polars column can hold an array or a struct in each row.

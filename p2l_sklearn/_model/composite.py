@@ -1,50 +1,36 @@
 """Looking inside Pipelines, searches and other composite estimators."""
 
-import sys
+import gc
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from copy import deepcopy
+from pickle import PicklingError
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
+from sklearn import ensemble, get_config, preprocessing
 from sklearn.base import BaseEstimator, clone
 from sklearn.compose import ColumnTransformer, make_column_selector
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction import FeatureHasher
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_approximation import AdditiveChi2Sampler
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.preprocessing import (
-    Binarizer,
-    FunctionTransformer,
-    Normalizer,
-    PolynomialFeatures,
-)
 from sklearn.svm import SVC
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from p2l_sklearn._rows import library
+from p2l_sklearn._rows import is_a, library
 
-_FINITE = (
-    SVC,
-    KNeighborsClassifier,
-    RandomForestClassifier,
-    HistGradientBoostingClassifier,
-)
+_TREES = ensemble.RandomForestClassifier, ensemble.HistGradientBoostingClassifier
+_FINITE = SVC, KNeighborsClassifier, *_TREES
 _WELL_BEHAVED = {"sklearn", "xgboost", "lightgbm"}
 # A list, because no tag says that a transformer treats each row on its own.
-_ROW_WISE = (
-    AdditiveChi2Sampler,
-    Binarizer,
-    FeatureHasher,
-    HashingVectorizer,
-    Normalizer,
-    PolynomialFeatures,
-)
+_ROW_WISE = [preprocessing.Binarizer, preprocessing.Normalizer, AdditiveChi2Sampler]
+_ROW_WISE += [preprocessing.PolynomialFeatures, FeatureHasher, HashingVectorizer]
 
 
 def layers(model: Any) -> Iterator[Any]:
@@ -74,7 +60,6 @@ def last_step(
 
 
 def final_estimator(estimator: Any) -> Any:
-    """Return the last step of a Pipeline, or the estimator itself."""
     return last_step(estimator)[0]
 
 
@@ -89,9 +74,8 @@ def transform(steps: Iterable[Any], X: Any) -> Any:
     They are taken one by one, as a Pipeline that ends in a stateless step refuses
     to transform: it looks unfitted.
     """
-    for step in steps:
-        if changes_new_rows(step):
-            X = step.transform(X)
+    for step in filter(changes_new_rows, steps):
+        X = step.transform(X)
     return X
 
 
@@ -101,7 +85,6 @@ def changes_new_rows(step: Any) -> bool:
 
 
 def is_passthrough(step: Any) -> bool:
-    """Tell whether a Pipeline's step is a placeholder, which does nothing."""
     return step is None or isinstance(step, str)
 
 
@@ -132,7 +115,32 @@ def clone_any(thing: Any) -> Any:
             return {name: clone_any(value) for name, value in thing.items()}
         if isinstance(thing, list | tuple):
             return type(thing)(map(clone_any, thing))
+        if not hasattr(thing, "get_params"):
+            return copy_any(thing)
         return type(thing)(**clone_any(thing.get_params(deep=False)))
+
+
+def copy_any(thing: Any, copies: dict[int, Any] | None = None) -> Any:
+    """Copy deeply, even nets and modules that torch won't, as under ``weight_norm``."""
+    copies = {} if copies is None else copies
+    with suppress(RuntimeError, AttributeError, TypeError, PicklingError):
+        return deepcopy(thing, copies)
+    copies.clear()
+    found, waiting = {}, [thing]
+    while waiting:
+        if id(part := waiting.pop()) not in found:
+            found[id(part)] = part
+            if isinstance(part, ModuleType) or library(part) == "_thread":
+                copies[id(part)] = part  # Imports and locks are shared.
+            elif is_a(part, "torch", "Tensor") and not part.is_leaf:
+                copies[id(part)] = part.detach().clone()
+            elif not isinstance(part, type | FunctionType):
+                waiting += gc.get_referents(part)
+    nets = list(filter(is_net, found.values()))  # skorch would pickle their modules.
+    copies |= {id(net): object.__new__(type(net)) for net in nets}
+    for net in nets:
+        vars(copies[id(net)]).update(deepcopy(vars(net), copies))
+    return deepcopy(thing, copies)
 
 
 def tags_of(estimator: Any) -> Tags:
@@ -142,10 +150,7 @@ def tags_of(estimator: Any) -> Tags:
 
 
 def is_net(thing: object) -> bool:
-    """Tell whether this is a skorch net, without importing skorch."""
-    return "skorch" in sys.modules and isinstance(
-        thing, sys.modules["skorch"].NeuralNet
-    )
+    return is_a(thing, "skorch", "NeuralNet")
 
 
 def has_unknown_code(*estimators: Any) -> bool:
@@ -158,10 +163,8 @@ def has_unknown_code(*estimators: Any) -> bool:
 
 def reads_categories(estimator: Any) -> bool:
     """Tell whether any part may read a column's type. scikit-learn reads its values."""
-    libraries = {library(part) for part in parts(estimator)}
-    return has_unknown_code(estimator) or not libraries.isdisjoint(
-        ("xgboost", "lightgbm")
-    )
+    boosters = set(map(library, parts(estimator))) & {"xgboost", "lightgbm"}
+    return bool(boosters) or has_unknown_code(estimator)
 
 
 def _is_unknown_code(part: Any) -> bool:
@@ -190,19 +193,14 @@ def addressed(estimator: Any, params: dict[str, Any], groups: Any) -> dict[str, 
         is_wanted = groups is not None and requested(estimator, ["groups"])
         return params | {"groups": groups} if is_wanted else params
     last, prefix = last_step(estimator)
-    named = {
-        prefix + name if name == "sample_weight" else name: value
-        for name, value in params.items()
-    }
-    if groups is not None and (
-        splits_by_group(getattr(last, "cv", None)) or has_fit_parameter(last, "groups")
-    ):
+    named = {prefix + k if k == "sample_weight" else k: v for k, v in params.items()}
+    cv, has_groups = getattr(last, "cv", None), groups is not None
+    if has_groups and (splits_by_group(cv) or has_fit_parameter(last, "groups")):
         named.setdefault(f"{prefix}groups", groups)
     return named
 
 
 def splits_by_group(cv: Any) -> bool:
-    """Tell whether this is a cross-validator that reads ``groups``."""
     return bool(get_routing_for_object(cv).consumes("split", ["groups"]))
 
 
@@ -225,34 +223,29 @@ def is_safe_ahead(step: Any) -> bool:
     kind = type(step)
     if is_passthrough(step) or isinstance(step, FrozenEstimator) or kind in _ROW_WISE:
         return True
-    if kind is FunctionTransformer:
+    if kind is preprocessing.FunctionTransformer:
         # Any other function may look at the other rows, as X - X.mean(0) does.
-        function = step.func
-        return function is None or (
-            isinstance(function, np.ufunc) and function.signature is None
-        )
+        is_ufunc = isinstance(step.func, np.ufunc) and step.func.signature is None
+        return step.func is None or is_ufunc
     if kind is ColumnTransformer:
         return is_safe_ahead(step.remainder) and all(
             is_safe_ahead(part)
             and (not callable(columns) or type(columns) is make_column_selector)
             for _, part, columns in step.transformers
         )
-    if kind is Pipeline or kind is FeatureUnion:
-        named = step.steps if kind is Pipeline else step.transformer_list
-        return all(is_safe_ahead(part) for _, part in named)
-    return False
+    if kind is FeatureUnion:
+        return all(is_safe_ahead(part) for _, part in step.transformer_list)
+    return kind is Pipeline and all(is_safe_ahead(part) for _, part in step.steps)
 
 
 def is_trained(model: Any) -> bool:
-    """Tell whether an estimator holds anything that it has learnt."""
     # skorch's callbacks have parameters and attributes such as misses_, but no fit.
     is_estimator = hasattr(model, "get_params") and hasattr(model, "fit")
     if isinstance(model, type) or not is_estimator:
         return False
-    if library(model) == "catboost":
-        return bool(model.is_fitted())
-    if library(model) == "xgboost":
-        return bool(model.__sklearn_is_fitted__())
+    asks = {"catboost": "is_fitted", "xgboost": "__sklearn_is_fitted__"}
+    if library(model) in asks:
+        return bool(getattr(model, asks[library(model)])())
     # An untrained skorch net has fitted attributes, and says so in initialized_.
     attributes, parameters = vars(model), model.get_params(deep=False)
     return bool(attributes.get("initialized_", True)) and any(

@@ -13,29 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from p2l_sklearn._isolation import SetupError
+from p2l_sklearn import _rows
+from p2l_sklearn._isolation import Attempt, SetupError
 from p2l_sklearn._loop.loop import RowLosses
 from p2l_sklearn._loop.split import Mask, Positions
+from p2l_sklearn._model import outputs
 from p2l_sklearn._model.losses import ClassLoss, Loss
-from p2l_sklearn._model.outputs import (
-    Outputs,
-    own_probabilities,
-    probabilities_by_class,
-    scores_by_class,
-)
 from p2l_sklearn._model.tasks import CLASSIFICATION, MULTILABEL, TASKS, Task
-from p2l_sklearn._rows import (
-    OnError,
-    chunks,
-    gather_losses,
-    indexable,
-    skip_failing_rows,
-    take,
-    with_categories,
-)
+from p2l_sklearn._rows import OnError, gather_losses, skip_failing_rows, take
 from p2l_sklearn.bounds import Floats
 
-_BATCH, _ROWS_ALONE = 16, 4  # For the check that a model treats each row on its own.
+_BATCH, _ROWS_ALONE = (16, 1024), 4  # To check that a model treats each row on its own.
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,21 +44,25 @@ class Predictor:
     # A categorical column's type lists the values of all rows, picked or not. So a
     # model that can read types is shown only those that it was trained on.
     categories: Mapping[Any, list[Any]] = field(default_factory=dict)
+    has_several_inputs: bool = False  # Whether a list holds a net's inputs, not rows.
 
     @property
     def task(self) -> Task:
-        """The kind of target."""
         return TASKS[self.task_name]
+
+    def as_rows(self, X: Any) -> Any:
+        """Return X in a form whose rows can be counted and taken."""
+        return _rows.indexable(_rows.numbered(X) if self.has_several_inputs else X)
 
     def inputs(self, X: Any) -> Any:
         """Return X as the model takes it."""
         if self.kernel_rows is None:
-            return with_categories(X, self.categories)
-        kernel = indexable(X) if sparse.issparse(X) else np.asarray(X)
+            X = self.as_rows(X) if self.has_several_inputs else X
+            return _rows.with_categories(X, self.categories)
+        kernel = _rows.indexable(X) if sparse.issparse(X) else np.asarray(X)
         return kernel[:, self.kernel_rows]
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Return the certified predictions."""
         return self.loss.predict(self.model, self.inputs(X))
 
     def predict_set(self, X: Any) -> Mask:
@@ -79,23 +71,19 @@ class Predictor:
         return self.loss.sets(self.model, self.inputs(X), self.classes, self._largest)
 
     def predict_interval(self, X: Any) -> tuple[Floats, Floats]:
-        """Return the lower and upper ends."""
         return self.loss.interval(self.model, self.inputs(X), self._largest)
 
     def predict_proba(self, X: Any) -> Any:
-        """Return the model's probabilities, with a column for each class."""
         if self.task is MULTILABEL:
-            return own_probabilities(self.model, self.inputs(X))
-        return probabilities_by_class(self.model, self.inputs(X), self.classes)
+            return outputs.own_probabilities(self.model, self.inputs(X))
+        return outputs.probabilities_by_class(self.model, self.inputs(X), self.classes)
 
     def decision_function(self, X: Any) -> NDArray[Any]:
-        """Return the model's scores, arranged for all the classes."""
         if self.task is CLASSIFICATION:
-            return scores_by_class(self.model, self.inputs(X), self.classes)
+            return outputs.scores_by_class(self.model, self.inputs(X), self.classes)
         return np.asarray(self.model.decision_function(self.inputs(X)))
 
     def score_samples(self, X: Any) -> NDArray[Any]:
-        """Return an outlier detector's scores."""
         return np.asarray(self.model.score_samples(self.inputs(X)))
 
     def losses(
@@ -105,15 +93,11 @@ class Predictor:
         rows: Positions,
         all_losses: bool = True,
         batches: Iterable[Positions] | None = None,
-        on_error: OnError = lambda *_: None,
+        on_error: OnError = None,
     ) -> RowLosses:
         """Score these rows of X and y. One that raises fails, with an infinite loss."""
-
-        def score(batch: Positions) -> RowLosses:
-            inputs = self.inputs(take(X, batch))
-            return self.loss.of_model(self.model, inputs, y[batch], all_losses)
-
-        batches = chunks(X, rows) if batches is None else batches
+        score = partial(self._score, X := self.as_rows(X), y, all_losses)
+        batches = _rows.chunks(X, rows) if batches is None else batches
         return gather_losses(list(skip_failing_rows(score, batches, on_error)), rows)
 
     def rounding_allowance(
@@ -122,12 +106,13 @@ class Predictor:
         """Return what another batch could add to a loss near that of these rows."""
         sample = self.inputs(take(X, rows[:4]))
         epsilon, magnitude = self.loss.precision(self.model, sample, y[typical])
+        score = partial(self._score, X, y, True)
+        last_digit = epsilon * (magnitude + abs(loss))
+        return allowance_for_rounding(lambda b: score(b).losses, rows, last_digit)
 
-        def losses(batch: Positions) -> Floats:
-            inputs = self.inputs(take(X, batch))
-            return self.loss.of_model(self.model, inputs, y[batch]).losses
-
-        return allowance_for_rounding(losses, rows, epsilon * (magnitude + abs(loss)))
+    def _score(self, X: Any, y: Any, all_losses: bool, rows: Positions) -> RowLosses:
+        inputs = self.inputs(take(X, rows))
+        return self.loss.of_model(self.model, inputs, y[rows], all_losses)
 
     def check_row_wise(self, X: Any, rows: Positions) -> None:
         """Refuse a model whose output for a row depends on the rest of its batch.
@@ -136,19 +121,25 @@ class Predictor:
         """
 
         def numbers(model: Any, batch: Positions) -> Floats:
-            outputs = self.loss.read(model, self.inputs(take(X, batch)))
-            return _as_numbers(outputs).reshape(len(batch), -1)
+            found, classes, scores = self.loss.read(model, self.inputs(take(X, batch)))
+            if scores is not None:
+                found = scores
+            elif classes is not None or found.dtype.kind not in "biuf":
+                found = found.reshape(-1, 1) == ([] if classes is None else classes)
+            return found.astype(float).reshape(len(batch), -1)
 
+        size = np.clip(len(rows) // 16, *_BATCH)  # It must weigh against the list.
         for model in [self.model, *getattr(self.loss, "scales", ())]:
             read = partial(numbers, model)
-            for batch, together in skip_failing_rows(read, [rows[:_BATCH]]):
+            for batch, together in skip_failing_rows(read, [rows[:size]]):
                 if _differs_apart(read, batch, together):
                     raise SetupError(
                         "No certificate holds: the estimator's output for a row "
                         "changes with the other rows in the batch. Look for a function "
                         "such as X - X.mean(0) or a BatchNorm without running "
                         "statistics, and replace it with a step that learns its "
-                        "statistics in fit, such as StandardScaler or SimpleImputer."
+                        "statistics in fit, such as StandardScaler or SimpleImputer. "
+                        "A detector must score a row by its training rows alone."
                     )
 
     @property
@@ -175,15 +166,21 @@ def allowance_for_rounding(
     return 4 * float(spread) + 16 * last_digit
 
 
-def _differs_apart(
-    numbers: Callable[[Positions], Floats], batch: Positions, together: Floats
-) -> bool:
+def _differs_apart(numbers: Any, batch: Positions, together: Floats) -> bool:
     is_finite = np.isfinite(together).all(axis=1)
     if not (together.size and is_finite.any()):
         return False
     usual = together[is_finite]
     noise = np.abs(numbers(batch)[is_finite] - usual).max()  # The model may be random.
-    allowed = 0.1 * usual.std() + 0.01 * np.abs(usual).mean() + 4 * noise
+    spread, size = usual.std(), np.abs(usual).mean()
+    # Rounding follows a batch's shape. So a row among copies of itself, in a batch as
+    # large, has a strict limit. Extreme rows show most, as where a score is a rank.
+    for row in np.flatnonzero(is_finite)[[usual[:, 0].argmin(), usual[:, 0].argmax()]]:
+        with Attempt():
+            change = numbers(np.full_like(batch, batch[row]))[row] - together[row]
+            if not (np.abs(change) <= 0.01 * spread + 1e-4 * size + 4 * noise).all():
+                return True
+    allowed = 0.1 * spread + 0.01 * size + 4 * noise
     # Pairs too: a model that standardises its batch often raises on a lone row.
     indices = np.flatnonzero(is_finite)[: 2 * _ROWS_ALONE]
     parts = [*indices[:_ROWS_ALONE, None], *np.array_split(indices, _ROWS_ALONE)]
@@ -194,12 +191,3 @@ def _differs_apart(
         for part, values in found
         if values.shape == together[part].shape
     )
-
-
-def _as_numbers(outputs: Outputs) -> Floats:
-    if outputs.scores is not None:
-        return outputs.scores
-    if outputs.classes is None and outputs.predictions.dtype.kind in "biuf":
-        return outputs.predictions.astype(float)
-    classes = np.empty(0) if outputs.classes is None else outputs.classes
-    return np.asarray(outputs.predictions.reshape(-1, 1) == classes, dtype=float)

@@ -12,24 +12,12 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC, SVR
 from sklearn.utils import column_or_1d
 
+from p2l_sklearn import wrappers
+from p2l_sklearn._model import losses
 from p2l_sklearn._model.composite import final_estimator, is_net, tags_of
-from p2l_sklearn._model.losses import (
-    AbsoluteError,
-    ClassLoss,
-    LabelLoss,
-    Loss,
-    OutlierScore,
-    QuantileError,
-)
+from p2l_sklearn._model.losses import AbsoluteError, ClassLoss, LabelLoss, Loss
 from p2l_sklearn._model.outputs import columns_of
-from p2l_sklearn._rows import is_missing
-from p2l_sklearn.wrappers import (
-    ConstantClassifier,
-    ConstantDetector,
-    ConstantLabels,
-    ConstantRegressor,
-    QuantilePair,
-)
+from p2l_sklearn._rows import missing_among
 
 
 class Task(NamedTuple):
@@ -41,7 +29,7 @@ class Task(NamedTuple):
     constant_model: type  # It can be fitted on any rows, or on none.
     check_y: Callable[[Any, Any, int], NDArray[Any]]  # Of y, the base and X's length.
     losses: Mapping[str, Loss]  # By their names as ``loss=``.
-    own_loss: type[Loss]  # What wraps a function of the user's.
+    own_loss: type[Loss] = Loss  # What wraps a function of the user's.
     method: str = "predict"  # What a fitted base must have.
 
     def classes(self, y: Any) -> NDArray[Any]:
@@ -50,9 +38,8 @@ class Task(NamedTuple):
 
     def classes_of(self, model: Any) -> NDArray[Any]:
         """Return those of :meth:`classes` that a fitted model knows."""
-        return np.asarray(
-            getattr(model, "classes_", []) if self is CLASSIFICATION else []
-        )
+        known = getattr(model, "classes_", []) if self is CLASSIFICATION else []
+        return np.asarray(known)
 
     def output_classes(self, y: NDArray[Any], model: Any) -> NDArray[Any]:
         """Return the classes by which a fitted model's output columns are arranged."""
@@ -71,8 +58,8 @@ class Task(NamedTuple):
 
     def as_estimator(self, given: Any) -> Any:
         """Join a pair of regressors, for the lower and the upper quantile."""
-        is_pair = isinstance(given, tuple | list) and len(given) == 2
-        return QuantilePair(*given) if is_pair and self is REGRESSION else given
+        may = self is REGRESSION and isinstance(given, tuple | list)
+        return wrappers.QuantilePair(*given) if may and len(given) == 2 else given
 
 
 def _check_classes(y: Any, base: Any, n_rows: int) -> NDArray[Any]:
@@ -113,19 +100,16 @@ def _check_numbers(y: Any, base: Any, n_rows: int) -> NDArray[Any]:
             f"y holds {values.flat[0]!r}, but a regressor needs numbers. "
             "Convert y, or use P2LClassifier for labels."
         )
-    if values.shape[1:] == (1,) and not (
-        tags_of(base).target_tags.multi_output or is_net(final_estimator(base))
-    ):
-        values = column_or_1d(values, warn=True)
-    return values
+    is_kept = tags_of(base).target_tags.multi_output or is_net(final_estimator(base))
+    is_flattened = values.shape[1:] == (1,) and not is_kept
+    return column_or_1d(values, warn=True) if is_flattened else values
 
 
 def _check_flags(y: Any, base: Any, n_rows: int) -> NDArray[Any]:
     """Return -1 for a row that y marks so, as a known outlier, and else 1."""
     flags = np.asarray(y)
-    if flags.ndim == 0 or flags.size != len(flags):
-        return np.ones(n_rows, dtype=int)
-    return np.where(flags.ravel() == -1, -1, 1)
+    is_flat = flags.ndim > 0 and flags.size == len(flags)
+    return np.where(flags.ravel() == -1, -1, 1) if is_flat else np.ones(n_rows, int)
 
 
 def _complete_array(y: Any) -> NDArray[Any]:
@@ -135,24 +119,15 @@ def _complete_array(y: Any) -> NDArray[Any]:
     values = np.asarray(y)
     if values.ndim == 0 or values.dtype.kind == "c":
         kind = "Complex data" if values.ndim else f"A {type(y).__name__}"
-        raise ValueError(
-            f"{kind} not supported as y. Pass one real value for each row."
-        )
-    if (missing := _missing(values)).any():
+        raise ValueError(f"{kind} not supported as y. Pass a real value for each row.")
+    if (missing := missing_among(values)).any():
         raise ValueError(
             f"Input y contains NaN, infinity or a missing value ({missing.sum()} in "
             f"all, the first in row {np.argwhere(missing)[0, 0]}). Drop those rows."
         )
-    holds_numbers = values.dtype == object and all(
-        isinstance(value, Number | np.bool_) for value in values.flat
-    )
-    return np.array(values.tolist()) if holds_numbers else values
-
-
-def _missing(y: NDArray[Any]) -> NDArray[np.bool_]:
-    if y.dtype == object:
-        return np.array([is_missing(value) for value in y.flat]).reshape(y.shape)
-    return ~np.isfinite(y) if y.dtype.kind in "fmM" else np.zeros(0, dtype=bool)
+    are_numbers = (isinstance(value, Number | np.bool_) for value in values.flat)
+    is_boxed = values.dtype == object and all(are_numbers)
+    return np.array(values.tolist()) if is_boxed else values
 
 
 def _class_losses(kind: type[Loss]) -> dict[str, Loss]:
@@ -164,16 +139,15 @@ CLASSIFICATION = Task(
     name="Classification",
     estimator_type="classifier",
     default_estimator=SVC,
-    constant_model=ConstantClassifier,
+    constant_model=wrappers.ConstantClassifier,
     check_y=_check_classes,
     losses=_class_losses(ClassLoss),
     own_loss=ClassLoss,
 )
-MULTILABEL = Task(
+MULTILABEL = CLASSIFICATION._replace(
     name="MultiLabel",
-    estimator_type="classifier",
     default_estimator=lambda: OneVsRestClassifier(SVC()),
-    constant_model=ConstantLabels,
+    constant_model=wrappers.ConstantLabels,
     check_y=_check_labels,
     losses=_class_losses(LabelLoss),
     own_loss=LabelLoss,
@@ -182,23 +156,18 @@ REGRESSION = Task(
     name="Regression",
     estimator_type="regressor",
     default_estimator=SVR,
-    constant_model=ConstantRegressor,
+    constant_model=wrappers.ConstantRegressor,
     check_y=_check_numbers,
-    losses={
-        "auto": AbsoluteError("absolute error"),
-        "absolute_error": AbsoluteError("absolute error"),
-        "quantile": QuantileError("distance outside its quantiles"),
-    },
-    own_loss=Loss,
+    losses=dict.fromkeys(["auto", "absolute_error"], AbsoluteError("absolute error"))
+    | {"quantile": losses.QuantileError("distance outside its quantiles")},
 )
 OUTLIERS = Task(
     name="Outliers",
     estimator_type="outlier_detector",
     default_estimator=IsolationForest,
-    constant_model=ConstantDetector,
+    constant_model=wrappers.ConstantDetector,
     check_y=_check_flags,
-    losses={"auto": OutlierScore("outlier score")},
-    own_loss=Loss,
+    losses={"auto": losses.OutlierScore("outlier score")},
     method="score_samples",
 )
 TASKS = {task.name: task for task in (CLASSIFICATION, MULTILABEL, REGRESSION, OUTLIERS)}

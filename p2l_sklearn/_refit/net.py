@@ -1,32 +1,26 @@
 """Refitting a skorch net from its last weights, and coding y for its criterion."""
 
 from copy import copy, deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import skorch
 import torch
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
+from skorch import NeuralNetBinaryClassifier
 from skorch.callbacks import Initializer, InputShapeSetter
 
+from p2l_sklearn import wrappers
 from p2l_sklearn._isolation import SetupError, is_out_of_memory
-from p2l_sklearn._model.composite import clone_any, is_net, parts
+from p2l_sklearn._model.composite import clone_any, copy_any, is_net, parts
 from p2l_sklearn._model.losses import Loss, QuantileError
-from p2l_sklearn._model.outputs import Outputs, by_label_and_value
+from p2l_sklearn._model.outputs import Outputs, by_label_and_value, columns_of
 from p2l_sklearn._model.tasks import CLASSIFICATION, MULTILABEL, REGRESSION, Task
 from p2l_sklearn._refit.learner import Learner
+from p2l_sklearn._refit.net_setup import modules_of
 from p2l_sklearn._refit.net_training import NetInput, quick_outputs, train
-from p2l_sklearn._rows import ConvertedRows, TrainingList, take
-from p2l_sklearn.wrappers import (
-    AdaptedClassifier,
-    AdaptedLabels,
-    AdaptedRegressor,
-    Adapter,
-)
-
-Shape = tuple[int, ...]  # Of the net's output for one row.
+from p2l_sklearn._rows import TrainingList, is_lazy, take
 
 
 class NetLearner(Learner):
@@ -38,65 +32,48 @@ class NetLearner(Learner):
     _frozen: frozenset[str] = frozenset()  # Weights of the initial model.
 
     def start(self, estimator: Any, data: TrainingList) -> None:
-        """Train new weights."""
         net = clone_any(estimator).initialize()
-        self._connect(NetInput(net))
+        self._input = NetInput(net, data.X)
         try:
-            self._fit_module_to_inputs(net, data)
+            shape = self._fit_module_to_inputs(net, data)
         except (RuntimeError, IndexError) as error:
             if is_out_of_memory(error):
                 raise
             # The module may take masks or indices, which must not become floats.
-            self._connect(NetInput(net, keeps_integers=True))
-            self._fit_module_to_inputs(net, data)
-        X = self._arrays.of(data.X, len(data))
-        _check_width(self.task, data.y, self._shape)
-        model = _wrap(net, self.task, self.loss, data.y, self._prepare, self._shape)
-        _check_criterion(self.task, net, take(X, np.arange(min(256, len(data)))))
-        self._train(model, data)
+            self._input.keeps_integers = True
+            shape = self._fit_module_to_inputs(net, data)
+        _check_outputs(self.task, net, self._first_rows(data, 256), data.y, shape)
+        model = _wrap(net, self.task, self.loss, data.y, self._input, shape)
+        self._train(model, data, shape)
 
     def adopt(self, estimator: Any, initial: Any, data: TrainingList) -> bool:
-        """Continue a net, or the ``estimator_`` of an earlier fit around one."""
-        if is_net(initial):
-            initial = adapt(initial, self.task, self.loss, data.y)
-        if not (isinstance(initial, Adapter) and is_net(initial.estimator)):
+        if not (isinstance(initial, wrappers.Adapter) and is_net(initial.estimator)):
             return False
-        self.model = initial
-        weights = initial.estimator.module_.named_parameters()
+        self.model, self._input = initial, initial.prepare
+        weights = initial.module_.named_parameters()
         self._frozen = frozenset(name for name, w in weights if not w.requires_grad)
-        self._connect(initial.prepare)
         return True
 
     def resume(self, estimator: Any, data: TrainingList) -> bool:
         """Train on from the last weights, unless a class is new."""
-        known = self.task.classes_of(self.model)
-        if not np.isin(self.task.classes(data.y), known).all():
+        net, model = clone_any(estimator), copy(self.model)
+        if not np.isin(self.task.classes(data.y), self.task.classes_of(model)).all():
             return False
-        net = clone_any(estimator)
-        net.callbacks = [  # An Initializer would throw the last weights away.
-            callback
-            for callback in net.callbacks
-            if not any(isinstance(part, Initializer) for part in parts(callback))
-        ]
-        self._fit_module_to_inputs(net.initialize(), data)
-        for name, module in vars(net).items():
-            if name.endswith("_") and isinstance(module, torch.nn.Module):
-                last = getattr(self.model.estimator, name)
-                if name != "criterion_" or list(module.parameters()):
-                    module.load_state_dict(last.state_dict())
+        for callback in list(net.callbacks):
+            if any(isinstance(part, Initializer) for part in parts(callback)):
+                net.callbacks.remove(callback)  # It would throw the last weights away.
+        shape = self._fit_module_to_inputs(net.initialize(), data)
+        for name, module in modules_of(net):
+            if name != "criterion_" or list(module.parameters()):
+                _load_all(module, getattr(model.estimator, name), net.device)
         for name, weight in net.module_.named_parameters():
             weight.requires_grad_(weight.requires_grad and name not in self._frozen)
-        if self.task is CLASSIFICATION:  # The labels keep their codes.
-            model = copy(self.model)
-            model.estimator = net
-        else:
-            model = _wrap(net, self.task, self.loss, data.y, self._prepare)
-        self._train(model, data)
+        model.estimator = net  # The labels keep their codes.
+        self._train(model, data, shape)
         return True
 
     def prepare(self, X: Any, share: float) -> Any:
-        """Convert the rows to what the module takes."""
-        return self._prepare(X)
+        return self._input.rows(X)
 
     def outputs(self, prepared: Any) -> Outputs:
         """Score the converted rows in one forward pass, as the adapter would."""
@@ -109,27 +86,29 @@ class NetLearner(Learner):
             return Outputs(scores.argmax(axis=2), scores=scores)
         scores = model.labelled(values).astype(float)
         best = scores.argmax(axis=1)
-        if _is_binary(net) and scores.shape[1] == 2:  # It has a threshold of its own.
+        if isinstance(net, NeuralNetBinaryClassifier) and scores.shape[1] == 2:
             best = np.argsort(model.codes)[(values[:, 1] > net.threshold) * 1]
         return Outputs(model.classes_[best], model.classes_, scores)
 
-    def _fit_module_to_inputs(self, net: Any, data: TrainingList) -> None:
-        """Let an InputShapeSetter size the module, and note the outputs' shape."""
-        X = self._arrays.of(data.X, len(data))
-        self._sample = take(X, np.arange(min(2, len(data))))
+    def _first_rows(self, data: TrainingList, count: int = 2) -> Any:
+        return self._input.rows(take(data.X, np.arange(min(count, len(data)))))
+
+    def _fit_module_to_inputs(self, net: Any, data: TrainingList) -> Any:
+        """Let an InputShapeSetter size the module. Return one row's output shape."""
         for _, callback in net.callbacks_:
             if isinstance(callback, InputShapeSetter):
-                callback.on_train_begin(net, self._sample, None)
-        self._shape = quick_outputs(net, self._sample).shape[1:]
+                callback.on_train_begin(net, self._first_rows(data), None)
+        return quick_outputs(net, self._first_rows(data)).shape[1:]
 
-    def _connect(self, prepare: Any) -> None:
-        self._prepare = prepare
-        self._arrays = ConvertedRows(prepare)
-
-    def _train(self, model: Adapter, data: TrainingList) -> None:
-        net, X = model.estimator, self._arrays.of(data.X, len(data))
-        train(net, X, _targets(model, data.y, self._shape), data.params, data.weights)
-        if not np.isfinite(quick_outputs(net, self._sample)).all():
+    def _train(self, model: Any, data: TrainingList, shape: tuple[int, ...]) -> None:
+        net, y, dtype = model.estimator, data.y, self._input.dtype
+        if self.task is CLASSIFICATION:
+            y = model.codes[np.searchsorted(model.classes, y)]
+            dtype = dtype if isinstance(net, NeuralNetBinaryClassifier) else "int64"
+        elif self.task is REGRESSION and model.row_shape == y.shape[1:]:
+            y = y.reshape(len(y), *shape)  # A 1-D y would broadcast against a column.
+        train(net, replace(data, X=self._input.rows(data.X), y=y.astype(dtype)))
+        if not np.isfinite(quick_outputs(net, self._first_rows(data))).all():
             raise ValueError(
                 "The net's outputs became NaN or infinite in training. "
                 "Lower lr, scale X and y, and look for NaN in X."
@@ -137,11 +116,23 @@ class NetLearner(Learner):
         self.model = model
 
 
+def _load_all(module: Any, last: Any, device: Any) -> None:
+    """Load ``state_dict``, and the buffers and arrays that it leaves out."""
+    module.load_state_dict(last.state_dict())
+    old_layers = dict(last.named_modules())
+    for path, layer in module.named_modules():
+        old = old_layers.get(path, layer)
+        for name, buffer in old.named_buffers(recurse=False):
+            setattr(layer, name, buffer.detach().to(device, copy=True))
+        for name, value in vars(old).items():
+            if isinstance(value, np.ndarray | torch.Tensor):
+                vars(layer)[name] = copy_any(value)
+
+
 class NetAtEndLearner(Learner):
     """Fits cold a Pipeline that must be fitted whole, such as imbalanced-learn's."""
 
     def start(self, estimator: Any, data: TrainingList) -> None:
-        """Fit the Pipeline with its net wrapped, then unwrap the trained net."""
         pipeline = clone_any(estimator)
         name, net = pipeline.steps[-1]
         pipeline.steps[-1] = name, _NetStep(net, self.task, self.loss)
@@ -150,11 +141,11 @@ class NetAtEndLearner(Learner):
         self.model = pipeline
 
 
+@dataclass(eq=False, repr=False)
 class _NetStep(BaseEstimator):
-    def __init__(self, net: Any, task: Task, loss: Loss) -> None:
-        self.net = net
-        self.task = task
-        self.loss = loss
+    net: Any
+    task: Task
+    loss: Loss
 
     def fit(self, X: Any, y: Any, **params: Any) -> Self:
         learner = NetLearner(self.task, self.loss)
@@ -163,44 +154,51 @@ class _NetStep(BaseEstimator):
         return self
 
 
-def adapt(net: Any, task: Task, loss: Loss, y: NDArray[Any]) -> Adapter:
-    """Wrap a net that was fitted elsewhere."""
-    if task is not CLASSIFICATION:
-        return _wrap(net, task, loss, y, NetInput(net))
-    labels = np.asarray(net.classes_)
-    codes = labels if labels.dtype.kind in "iu" else np.arange(len(labels))
-    order = np.argsort(labels)
-    return AdaptedClassifier(net, labels[order], codes[order], NetInput(net))
+def adapt(net: Any, task: Task, loss: Loss, data: TrainingList) -> Any:
+    """Wrap a net that was fitted elsewhere, or the one that ends a Pipeline."""
+    if isinstance(net, Pipeline):
+        net.steps[-1] = net.steps[-1][0], adapt(net.steps[-1][1], task, loss, data)
+        return net
+    if task is CLASSIFICATION and not hasattr(net, "classes_"):
+        raise SetupError(
+            "The trained net does not know its classes, as it was loaded or trained "
+            "on a Dataset. Set net.classes to the label of each output, in order."
+        )
+    y = np.asarray(net.classes_) if task is CLASSIFICATION else data.y
+    # No row may be tried on it, so a Dataset's types are taken to be what it needs.
+    prepare = NetInput(net, data.X, keeps_integers=is_lazy(data.X))
+    return _wrap(net, task, loss, y, prepare, shape=(np.inf,))
 
 
-def _wrap(
-    net: Any, task: Task, loss: Loss, y: NDArray[Any], prepare: Any, shape: Shape = ()
-) -> Adapter:
-    """Wrap a net that is about to be trained on y, to take and give y's own values."""
+def _wrap(net: Any, task: Task, loss: Loss, y: Any, prepare: Any, shape: Any) -> Any:
+    """Wrap a net that is trained on y, to take and give y's own values."""
     if task is MULTILABEL:
-        return AdaptedLabels(net, prepare)
+        return wrappers.AdaptedLabels(net, prepare)
     if task is REGRESSION:
         row_shape = (2,) if isinstance(loss, QuantileError) else y.shape[1:]
-        return AdaptedRegressor(net, row_shape, prepare)
+        return wrappers.AdaptedRegressor(net, row_shape, prepare)
+    if len(names := _output_names(net)):
+        return wrappers.AdaptedClassifier(net, np.sort(names), names.argsort(), prepare)
     classes = np.unique(y)  # Those of unpicked rows must not affect the codes.
-    are_codes = classes.dtype.kind in "biuf" and np.isin(classes, range(shape[0])).all()
-    codes = classes.astype(np.intp) if are_codes else np.arange(len(classes))
-    return AdaptedClassifier(net, classes, codes, prepare)
+    codes = np.arange(len(classes))
+    if classes.dtype.kind in "biuf" and all(0 <= c < shape[0] for c in classes):
+        codes = classes.astype(np.intp)
+    return wrappers.AdaptedClassifier(net, classes, codes, prepare)
 
 
-def _targets(model: Any, y: NDArray[Any], shape: Shape) -> NDArray[Any]:
-    """Return y as the net's criterion takes it."""
-    if isinstance(model, AdaptedClassifier):
-        dtype = model.prepare.dtype if _is_binary(model.estimator) else "int64"  # type: ignore[union-attr]
-        return np.asarray(model.codes[np.searchsorted(model.classes, y)], dtype=dtype)
-    targets = y.astype(model.prepare.dtype)
-    # A 1-D y would broadcast against a column. Quantiles have a shape of their own.
-    is_like_y = isinstance(model, AdaptedRegressor) and model.row_shape == y.shape[1:]
-    return targets.reshape(len(y), *shape) if is_like_y else targets
+def _output_names(net: Any) -> Any:
+    return np.asarray([] if getattr(net, "classes", None) is None else net.classes)
 
 
-def _check_width(task: Task, y: NDArray[Any], shape: Shape) -> None:
-    if task is CLASSIFICATION and (count := len(np.unique(y))) > shape[0]:
+def _check_outputs(task: Task, net: Any, X: Any, y: Any, shape: Any) -> None:
+    """Refuse outputs that don't suit y or the criterion, and would train to NaN."""
+    classes, names = task.classes(y), _output_names(net)
+    if len(names) and len(others := classes[columns_of(classes, names) < 0]):
+        raise SetupError(
+            f"y holds {others.tolist()[0]!r}, but the net has classes={names.tolist()}."
+            " Give it the label of each output, in order."
+        )
+    if task is CLASSIFICATION and (count := max(len(classes), len(names))) > shape[0]:
         raise SetupError(
             f"y has at least {count} classes, but the net has {shape[0]} "
             "outputs. Give its last layer one output for each class."
@@ -210,30 +208,19 @@ def _check_width(task: Task, y: NDArray[Any], shape: Shape) -> None:
             f"y has {y.shape[1]} labels, but the net has {shape[-1]} outputs. Give "
             "its last layer one output for each label."
         )
-
-
-def _check_criterion(task: Task, net: Any, X: Any) -> None:
-    """Refuse outputs that don't suit the criterion, and would train to NaN unseen."""
-    criterion = net.criterion_
-    if task is MULTILABEL or (
-        task is CLASSIFICATION and isinstance(criterion, torch.nn.NLLLoss)
-    ):
-        outputs = quick_outputs(net, X)
-        are_scores = (outputs < 0).any() or (outputs > 1).any()
-        if task is CLASSIFICATION and are_scores:
-            raise SetupError(
-                "The net's criterion is NLLLoss, skorch's default, which needs "
-                "probabilities, but the module returns other scores. Pass criterion="
-                "torch.nn.CrossEntropyLoss, or end the module with a softmax."
-            )
-        is_for_one = isinstance(criterion, torch.nn.NLLLoss | torch.nn.CrossEntropyLoss)
-        if task is MULTILABEL and (is_for_one or are_scores):
-            raise SetupError(
-                f"y has several columns, but with criterion={type(criterion).__name__} "
-                "the net gives no probability for each label. Pass criterion="
-                "torch.nn.BCEWithLogitsLoss, or undo a one-hot encoding with argmax."
-            )
-
-
-def _is_binary(net: Any) -> bool:
-    return isinstance(net, skorch.NeuralNetBinaryClassifier)
+    is_nll = isinstance(criterion := net.criterion_, torch.nn.NLLLoss)
+    needs_shares = task is MULTILABEL or (task is CLASSIFICATION and is_nll)
+    are_scores = needs_shares and (np.abs(quick_outputs(net, X) - 0.5) > 0.5).any()
+    if task is CLASSIFICATION and are_scores:
+        raise SetupError(
+            "The net's criterion is NLLLoss, skorch's default, which needs "
+            "probabilities, but the module returns other scores. Pass criterion="
+            "torch.nn.CrossEntropyLoss, or end the module with a softmax."
+        )
+    is_for_one = is_nll or isinstance(criterion, torch.nn.CrossEntropyLoss)
+    if task is MULTILABEL and (is_for_one or are_scores):
+        raise SetupError(
+            f"y has several columns, but with criterion={type(criterion).__name__} "
+            "the net gives no probability for each label. Pass criterion="
+            "torch.nn.BCEWithLogitsLoss, or undo a one-hot encoding with argmax."
+        )

@@ -2,132 +2,169 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-import skorch
 import torch
 from scipy import sparse
+from skorch import NeuralNetBinaryClassifier, NeuralNetClassifier, NeuralNetRegressor
 from skorch.dataset import Dataset
-from torch.utils.data import DataLoader
+from skorch.helper import predefined_split
+from torch.utils.data import DataLoader, Subset, TensorDataset
 
-from p2l_sklearn._rows import library, repeats, take
-from p2l_sklearn.bounds import Floats
+from p2l_sklearn import _rows
+from p2l_sklearn._isolation import SetupError, global_seeds
+from p2l_sklearn._refit.net_setup import modules_of, protect
 
-_STOCK_NETS = (
-    skorch.NeuralNetBinaryClassifier,
-    skorch.NeuralNetClassifier,
-    skorch.NeuralNetRegressor,
-)
+_STOCK_NETS = NeuralNetBinaryClassifier, NeuralNetClassifier, NeuralNetRegressor
 _DEFAULT_BATCH_SIZE = 128  # skorch's own.
 
 
 class NetInput:
     """Converts X by what the module is, never by the values in X."""
 
-    has_own_loading = False
+    has_own_loading = takes_list = False
 
-    def __init__(self, net: Any, keeps_integers: bool = False) -> None:
-        module = net.module_
-        self.has_own_loading = (
-            net.dataset is not Dataset
-            or net.iterator_train is not DataLoader
-            or "collate_fn" in net.get_params_for("iterator_train")
-        )
+    def __init__(self, net: Any, X: Any, keeps_integers: bool = False) -> None:
+        module, self.takes_list = net.module_, _rows.has_several_inputs(X)
+        is_stock = net.dataset is Dataset and net.iterator_train is DataLoader
+        collates = "collate_fn" in net.get_params_for("iterator_train")
+        self.has_own_loading = collates or not is_stock
         is_double = any(p.dtype == torch.float64 for p in module.parameters())
         self.dtype = "float64" if is_double else "float32"
-        self.keeps_integers = keeps_integers or any(
-            isinstance(layer, torch.nn.Embedding | torch.nn.EmbeddingBag)
-            for layer in module.modules()
-        )
+        lookups = torch.nn.Embedding | torch.nn.EmbeddingBag
+        has_lookup = any(isinstance(layer, lookups) for layer in module.modules())
+        self.keeps_integers = keeps_integers or has_lookup
         arguments = inspect.signature(module.forward).parameters.values()
         self.arguments = {argument.name for argument in arguments}
-        self.takes_only_keywords = [a.kind for a in arguments] == [
-            inspect.Parameter.VAR_KEYWORD
-        ]
+        self.takes_only_keywords = [a.kind.name for a in arguments] == ["VAR_KEYWORD"]
 
     def __call__(self, X: Any) -> Any:
-        """Return an array, a sparse matrix, or a dict of them."""
+        return _for_skorch(self.rows(_rows.numbered(X) if self.takes_list else X))
+
+    def rows(self, X: Any) -> Any:
+        """Return an array, a sparse matrix, lazy rows, or a dict of them."""
         if sparse.issparse(X):
             return sparse.csr_matrix(X, dtype=self.dtype)
         if isinstance(X, Mapping):
-            return {name: self(column) for name, column in X.items()}
+            return {name: self.rows(column) for name, column in X.items()}
+        if _rows.is_lazy(X := _rows.indexable(X)):
+            is_dataset = getattr(X, "is_dataset", False)
+            converted = _rows.LazyRows(X, np.arange(len(X)), is_dataset, self._item)
+            return X if self.has_own_loading else converted
         if self.has_own_loading and not _holds_numbers(X):
             return X  # File names or ragged sequences, for the net's own code to read.
-        if hasattr(X, "columns") and (
-            self.takes_only_keywords or self.arguments.issuperset(X.columns)
-        ):
-            return {name: self(np.asarray(X[name])[:, None]) for name in X.columns}
+        names = list(getattr(X, "columns", ()))
+        if names and (self.takes_only_keywords or self.arguments.issuperset(names)):
+            return {name: self._array(np.asarray(X[name])[:, None]) for name in names}
+        return self._array(X)
+
+    def _item(self, item: Any) -> Any:
+        if isinstance(item, Mapping):
+            return {name: self._item(part) for name, part in item.items()}
+        if isinstance(item, list | tuple):
+            return [self._item(part) for part in item]
+        return self._array(item) if _holds_numbers(item) else item
+
+    def _array(self, X: Any) -> Any:
         array = X.detach().cpu().numpy() if torch.is_tensor(X) else np.asarray(X)
         kept = {"b": "bool", "i": "int64", "u": "int64"} if self.keeps_integers else {}
         return np.require(array, kept.get(array.dtype.kind, self.dtype), ["C", "W"])
 
 
 def _holds_numbers(X: Any) -> bool:
-    if isinstance(X, list | tuple):
-        return False
-    return torch.is_tensor(X) or np.asarray(X).dtype.kind in "biuf"
+    is_listed = isinstance(X, list | tuple)
+    return not is_listed and (torch.is_tensor(X) or np.asarray(X).dtype.kind in "biuf")
 
 
+def _for_skorch(X: Any, y: Any = None) -> Any:
+    """Give rows the form that they came in: a list of inputs, or a Dataset."""
+    X = list(X.values()) if _rows.has_several_inputs(X) else X
+    return Dataset(X, y) if isinstance(X, _rows.LazyRows) and X.is_dataset else X
+
+
+@dataclass
 class Slices:
     """A loader that takes each batch by one indexing, where DataLoader loops."""
 
-    def __init__(
-        self,
-        dataset: Any,
-        batch_size: int,
-        shuffle: bool = False,
-        drop_last: bool = False,
-    ) -> None:
-        self.dataset = dataset
-        self.batch_size = batch_size
-        self.shuffle = shuffle
-        size = len(dataset)
-        self._starts = range(0, size - size % batch_size * drop_last, batch_size)
+    dataset: Any
+    batch_size: int
+    shuffle: bool = False
+    drop_last: bool = False
 
     def __len__(self) -> int:
-        return len(self._starts)
+        full, rest = divmod(len(self.dataset), self.batch_size)
+        return full + (rest > 0 and not self.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
-        size = len(self.dataset)
+        size, step = len(self.dataset), self.batch_size
         order = torch.randperm(size).numpy() if self.shuffle else np.arange(size)
-        for start in self._starts:
-            # Never a slice: a forward that works in place must get a copy.
-            yield self.dataset[order[start : start + self.batch_size]]
+        # Never a slice: a forward that works in place must get a copy.
+        for start in range(0, len(self) * step, step):
+            yield self.dataset[order[start : start + step]]
 
 
-def train(
-    net: Any, X: Any, y: Any, params: dict[str, Any], weights: Floats | None
-) -> None:
-    """Train an initialized net on every row, from the weights that it has."""
-    params = dict(params)
+def train(net: Any, data: _rows.TrainingList) -> None:
+    """Train an initialized net on converted rows, from the weights that it has."""
+    params, split, loader = dict(data.params), net.train_split, net.iterator_train
     net.max_epochs = params.pop("epochs", net.max_epochs)
-    slices = isinstance(X, np.ndarray) and _can_slice(net, "iterator_train")
+    rows, weights = np.arange(len(data)), data.weights
+    if split:
+        rows, net.train_split = _hold_out(net, data)
+    slices = isinstance(data.X, np.ndarray) and _can_slice(net, "iterator_train")
     is_plain = slices and not params and _is_plain(net)
-    if weights is not None:
+    if weights is not None:  # The held-out rows' extra weight goes to the others.
+        extra = weights[rows] - 1
+        weights = 1 + extra * ((weights - 1).sum() / (extra.sum() or 1))
         weighs = is_plain and _can_weigh(net.criterion_)
         if not (weighs and net.get_params_for("iterator_train").get("shuffle")):
             # Mixed, or the last batches of each epoch would hold nothing but picks.
-            rows = np.arange(len(y)) if weighs else repeats(weights)
-            rows = rows[torch.randperm(len(rows)).numpy()]
-            X, y, weights = take(X, rows), y[rows], weights[rows] if weighs else None
-    _avoid_last_batch_of_one(net, len(y))
+            order = np.arange(len(rows)) if weighs else _rows.repeats(weights)
+            order = order[torch.randperm(len(order)).numpy()]
+            rows, weights = rows[order], weights[order] if weighs else None
+    X, y = _rows.take(data.X, rows), data.y[rows]
+    _avoid_last_batch_of_one(net, _cut_sampler(net, data, rows))
     if is_plain:
-        _train_plain(net, X, y, weights)
+        with suppress(KeyboardInterrupt):  # As skorch does. Ctrl-C is raised again.
+            _train_plain(net, X, y, weights)
     else:
-        _train_through_skorch(net, X, y, params, slices)
+        net.iterator_train, net.warm_start = Slices if slices else loader, True
+        pair = map(torch.from_numpy, (X, y)) if slices else (_for_skorch(X, y), y)
+        net.fit(*pair, **params)
+    net.iterator_train, net.train_split = loader, split  # The model keeps no rows.
+    protect(net)
 
 
-def _train_through_skorch(
-    net: Any, X: Any, y: Any, params: dict[str, Any], slices: bool
-) -> None:
-    loader, net.warm_start = net.iterator_train, True
-    net.iterator_train = Slices if slices else loader
-    net.fit(
-        *((torch.from_numpy(X), torch.from_numpy(y)) if slices else (X, y)), **params
-    )
-    net.iterator_train = loader
+def _hold_out(net: Any, data: _rows.TrainingList) -> tuple[Any, Any]:
+    """Return the rows to train on, and a ``train_split`` that validates on others.
+
+    Only pretraining rows are held out, the same in each round, so never a pick.
+    """
+    count = len(data) - data.n_picks
+    whole = net.get_dataset(_for_skorch(data.X, data.y), data.y)
+    first, rows = Subset(whole, range(count)), np.arange(len(data))
+    with global_seeds(0):
+        kept, valid = net.train_split(first, data.y[:count])
+    if isinstance(kept, Subset) and kept.dataset is first:
+        rows = np.concatenate([kept.indices, rows[count:]])
+    elif kept is not first:
+        raise SetupError(
+            "train_split must return its dataset or a Subset of it to train on, so "
+            "that picks can be added. Use ValidSplit or predefined_split."
+        )
+    return rows, predefined_split(valid if len(valid) else whole)
+
+
+def _cut_sampler(net: Any, data: _rows.TrainingList, rows: Any) -> int:
+    """Cut any sampler to these rows of the list. Return the rows in an epoch."""
+    if (sampler := net.get_params_for("iterator_train").get("sampler")) is None:
+        return len(rows)
+    sampler.num_samples = max(1, len(sampler) * len(rows) // len(sampler.weights))
+    sampler.weights = sampler.weights[data.positions[rows]]  # It is the clone's own.
+    return len(sampler)
 
 
 def quick_outputs(net: Any, X: Any) -> Any:
@@ -136,7 +173,7 @@ def quick_outputs(net: Any, X: Any) -> Any:
     Batches are enlarged, unless the user has set their size, perhaps to fit a device.
     """
     if not (isinstance(X, np.ndarray) and _can_slice(net, "iterator_valid")):
-        return net.predict_proba(X)
+        return net.predict_proba(_for_skorch(X))
 
     def loader(dataset: Any, batch_size: int, **_: Any) -> Slices:
         is_set = "batch_size" in net.get_params_for("iterator_valid")
@@ -152,30 +189,21 @@ def quick_outputs(net: Any, X: Any) -> Any:
 
 
 def _is_plain(net: Any) -> bool:
-    """Tell whether the user has added nothing to skorch's training step."""
-    return (
-        type(net) in _STOCK_NETS
-        and not net.callbacks
-        and not net.get_params_for("callbacks")
-    )
+    """Tell whether the user has added nothing to skorch's step. InLoop is ours."""
+    return len(net.callbacks) == 1 and not net.get_params_for("callbacks")
 
 
 def _can_weigh(criterion: Any) -> bool:
     """Tell whether this is a stock criterion that takes a plain mean over the rows."""
-    return (
-        library(criterion) == "torch"
-        and getattr(criterion, "reduction", None) == "mean"
-        and getattr(criterion, "weight", None) is None
-    )
+    is_mean = getattr(criterion, "reduction", None) == "mean"
+    is_unweighted = getattr(criterion, "weight", None) is None
+    return _rows.library(criterion) == "torch" and is_mean and is_unweighted
 
 
 def _can_slice(net: Any, loader: str) -> bool:
-    return (
-        type(net) in _STOCK_NETS
-        and net.dataset is Dataset
-        and getattr(net, loader) is DataLoader
-        and net.get_params_for(loader).keys() <= {"batch_size", "shuffle", "drop_last"}
-    )
+    is_stock = type(net) in _STOCK_NETS and net.dataset is Dataset
+    others = net.get_params_for(loader).keys() - {"batch_size", "shuffle", "drop_last"}
+    return is_stock and getattr(net, loader) is DataLoader and not others
 
 
 def _avoid_last_batch_of_one(net: Any, n_rows: int) -> None:
@@ -183,11 +211,10 @@ def _avoid_last_batch_of_one(net: Any, n_rows: int) -> None:
     size = net.get_params_for("iterator_train").get("batch_size", net.batch_size)
     has_norm = any("BatchNorm" in type(m).__name__ for m in net.module_.modules())
     while has_norm and 1 < size < n_rows and n_rows % size == 1:
-        size += 1
-        net.iterator_train__batch_size = size
+        net.iterator_train__batch_size = size = size + 1
 
 
-def _train_plain(net: Any, X: Any, y: Any, weights: Floats | None) -> None:
+def _train_plain(net: Any, X: Any, y: Any, weights: Any) -> None:
     """Take skorch's own steps, without its callbacks and per-batch records."""
     net.check_data(X, y)
     settings = {"batch_size": net.batch_size, **net.get_params_for("iterator_train")}
@@ -197,11 +224,11 @@ def _train_plain(net: Any, X: Any, y: Any, weights: Floats | None) -> None:
     if weights is not None:
         arrays.append((weights / weights.mean()).astype("float32"))
         net.criterion_.reduction = "none"
-    tensors = map(torch.as_tensor, arrays)
-    loader = Slices(torch.utils.data.TensorDataset(*tensors), **settings)
-    net.module_.train()
+    loader = Slices(TensorDataset(*map(torch.as_tensor, arrays)), **settings)
+    for _, module in modules_of(net):
+        module.train()
     # The binary net reshapes its output. The others' infer only moves X to the device.
-    forward = net.infer if type(net) is _STOCK_NETS[0] else net.module_
+    forward = net.infer if type(net) is NeuralNetBinaryClassifier else net.module_
 
     def gradients(X_batch: Any, y_batch: Any, weights: Any = None) -> Any:
         net.optimizer_.zero_grad()
@@ -213,7 +240,6 @@ def _train_plain(net: Any, X: Any, y: Any, weights: Floats | None) -> None:
 
     for _ in range(net.max_epochs):
         for batch in loader:
-            on_device = [tensor.to(net.device) for tensor in batch]
-            net.optimizer_.step(partial(gradients, *on_device))
+            net.optimizer_.step(partial(gradients, *(t.to(net.device) for t in batch)))
     if weights is not None:
         net.criterion_.reduction = "mean"

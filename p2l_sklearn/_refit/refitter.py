@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -90,7 +90,18 @@ def make_template(estimator: Any, seed: int, changes: Any = None) -> Any:
             _ready(part, derive(seed, index))
     # A clone shares its frozen steps with the user, who may fit them again later.
     is_frozen = any(isinstance(part, FrozenEstimator) for part in parts(template))
-    return deepcopy(template) if is_frozen else template
+    return _own_copy(template) if is_frozen else template
+
+
+def _own_copy(model: Any) -> Any:
+    """Copy a model that was trained elsewhere, so that scoring changes no net in it."""
+    copies: dict[int, Any] = {}
+    model = composite.copy_any(model, copies)
+    for net in filter(is_net, copies.values()):
+        from p2l_sklearn._refit.net_setup import protect
+
+        protect(net)
+    return model
 
 
 def _ready(part: Any, seed: int) -> None:
@@ -214,11 +225,11 @@ class Refitter:
         self._n_pretraining = self.n_trained = len(data)
         self._y, templates, first = data.y, self._templates, self._templates.first
         if templates.initial is not None:
-            initial, learner = deepcopy(templates.initial), templates.make_learner()
-            if is_net(initial):
+            initial, learner = _own_copy(templates.initial), templates.make_learner()
+            if is_net(final_estimator(initial)):
                 from p2l_sklearn._refit.net import adapt
 
-                initial = adapt(initial, self._task, self._loss, data.y)
+                initial = adapt(initial, self._task, self._loss, data)
             if not (templates.resumes and learner.adopt(first, initial, data)):
                 self._model = initial  # The pretraining rows join the first refit.
                 return
@@ -241,7 +252,7 @@ class Refitter:
 
     def refit(self, estimator: Any, data: TrainingList) -> str:
         """Fit one of the templates on a longer list, and say how it went."""
-        self._y = data.y
+        self._y, data = data.y, replace(data, n_picks=len(data) - self._n_pretraining)
         with Attempt() as attempt:
             resumes, first = self._templates.resumes, self._templates.first
             kind = self._resume(estimator, data) if resumes else None

@@ -285,6 +285,12 @@ def _double(number: float) -> Any:
 
 
 def _remove_loop_settings(net: Any) -> None:
+    for module in vars(net).values():
+        if _is_ours(forward := getattr(module, "forward", None)):
+            if getattr(forward, "writes_buffers", False):
+                cause = "a layer of the net changes its own state while it predicts"
+                raise refusal(cause, "Use layers that are read-only in eval mode")
+            del module.forward
     if isinstance(net.callbacks, list):
         net.callbacks = [each for each in net.callbacks if not _is_ours(each)]
     if hasattr(net, "callbacks_"):

@@ -287,7 +287,8 @@ class CertifyingRows(Evaluation):
 
     def __init__(self, model: Any, X: Any, y: Any) -> None:
         """Refuse other rows than the fit's, or a model that has changed since."""
-        found, X = unwrap(model), indexable(X)
+        found = unwrap(model)
+        X = found.fit.predictor.as_rows(X)
         self.fit, self.certificate = fit, record = found.fit, found.certificate
         if record.withdrawn:
             raise ValueError(f"Nothing is certified: {record.withdrawn}")

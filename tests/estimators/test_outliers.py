@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 import torch
 from scipy import sparse
-from scipy.stats import binom
+from scipy.stats import binom, rankdata
 from sklearn.base import BaseEstimator, clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
@@ -168,3 +168,44 @@ class ScoringNet(NeuralNet):
 def test_mistakes(base, message):
     with pytest.raises(ValueError, match=message):
         P2LOutlierDetector(base).fit(X)
+
+
+class Distance(BaseEstimator):
+    """Has PyOD's interface: higher scores for outliers, and no ``score_samples``."""
+
+    def fit(self, X, y=None):
+        self.rows_ = X
+        return self
+
+    def decision_function(self, X):
+        return np.linalg.norm(X - self.rows_.mean(axis=0), axis=1)
+
+
+class Remedied(Distance):
+    def score_samples(self, X):
+        return -self.decision_function(X)
+
+
+def test_a_detector_with_pyods_interface_gets_a_remedy_that_works():
+    remedy = r"def score_samples\(self, X\): return -self.decision_function\(X\)"
+    with pytest.raises(ValueError, match=remedy):
+        P2LOutlierDetector(Distance()).fit(X)
+    model = P2LOutlierDetector(Remedied(), random_state=0).fit(X)
+    assert np.mean(model.predict(X_new) == -1) <= model.risk_bound_ <= 0.05
+    assert model.predict(X[:5] + 99).tolist() == [-1] * 5
+
+
+class TailRanks(Remedied):
+    """Ranks a row among the training rows and its own batch, as ECOD does."""
+
+    def decision_function(self, X):
+        ranks = rankdata(np.vstack([self.rows_, X]), axis=0)
+        shares = ranks[-len(X) :] / (len(ranks) + 1)
+        return -np.log(np.minimum(shares, 1 - shares)).sum(axis=1)
+
+
+@pytest.mark.parametrize("count", [400, 40_000])
+def test_a_score_that_depends_a_little_on_its_batch_is_refused(count):
+    rows = np.random.default_rng(0).normal(size=(count, 4))
+    with pytest.raises(ValueError, match="changes with the other rows"):
+        P2LOutlierDetector(TailRanks(), random_state=0).fit(rows)

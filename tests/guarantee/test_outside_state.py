@@ -64,7 +64,9 @@ def test_a_checkpoint_from_an_earlier_fit_is_not_loaded(how, tmp_path):
     stale.fit(X.astype("float32"), 1 - y)
     never = Checkpoint(lambda net: False, dirname=tmp_path, **how)
     routed = {} if how else {"callbacks__Checkpoint__load_best": True}
-    found = fit(nets.classifier(callbacks=[never], **routed), reweight=False)
+    found = fit(
+        nets.classifier(callbacks=[never], train_split=None, **routed), reweight=False
+    )
     expected = fit(nets.classifier(), reweight=False)
     np.testing.assert_array_equal(found.predict_proba(X), expected.predict_proba(X))
 
@@ -74,7 +76,9 @@ def test_load_best_still_goes_back_to_the_best_epoch(tmp_path):
         lambda net: len(net.history) == 2, dirname=tmp_path, load_best=True
     )
     np.testing.assert_array_equal(
-        fit(nets.classifier(callbacks=[second]), max_rounds=0).predict_proba(X),
+        fit(
+            nets.classifier(callbacks=[second], train_split=None), max_rounds=0
+        ).predict_proba(X),
         fit(nets.classifier(max_epochs=2), max_rounds=0).predict_proba(X),
     )
     assert (tmp_path / "params.pt").exists()

@@ -14,10 +14,12 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC, SVR
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import get_tags
+from skorch.helper import SliceDataset
 
 from p2l_sklearn import P2LClassifier, P2LRegressor, replay
 from p2l_sklearn._fit.record import fit_of
 from p2l_sklearn._refit import kernel
+from tests import nets
 from tests.guarantee.cases import ALL_CASES, OUTLIER_CASES, N, build, cut
 from tests.support import blobs, unpicked
 
@@ -87,6 +89,36 @@ def test_every_learner_and_input_with_a_target(name):
     assert_removal_changes_nothing(model, X, y, fit_params, unpicked(model, N))
     result = replay(model, X, y, **fit_params)
     assert result, result.message
+
+
+@pytest.mark.parametrize("params", [{}, {"target_risk": 0.15}])
+@pytest.mark.parametrize(
+    ("module", "form"),
+    [
+        (nets.mlp, lambda X, y: (nets.Items(X, y), None)),
+        (
+            nets.TwoInputs,
+            lambda X, y: (SliceDataset(nets.Items(X, y, nets.as_dict)), y),
+        ),
+        (nets.Listed, lambda X, y: ([X[:, :2], X[:, 2:]], y)),
+        (nets.quantized, lambda X, y: (nets.Items(X, y), None)),
+        (nets.Lookup, lambda X, y: (X, y)),
+        (nets.Tracking, lambda X, y: (X, y)),
+    ],
+)
+def test_datasets_and_layers_that_write_state(module, form, params):
+    model, X, y, _ = build("net-callbacks", **params)
+    net = nets.classifier(module, batch_size=32, callbacks=model.estimator.callbacks)
+    model.set_params(estimator=net).fit(*form(X, y))
+    others = unpicked(model, N)
+    assert model.n_rounds_ > 0
+    keep = np.concatenate(
+        [np.setdiff1d(np.arange(N), others), others[[-1] * len(others)]]
+    )
+    twin = clone(model).fit(*form(X[keep], y[keep]))
+    assert keep[twin.compression_set_].tolist() == model.compression_set_.tolist()
+    rows = form(X, y)[0]
+    np.testing.assert_array_equal(outputs(twin, rows), outputs(model, rows))
 
 
 @pytest.mark.parametrize(("rows", "cells"), [(83, 2**25), (10, 0), (7000, 80 * 20)])

@@ -38,9 +38,8 @@ class Spy(Callback):
 def test_every_pick_is_trained_on_and_schedulers_start_again(capsys):
     callbacks = [Spy(), EarlyStopping(), LRScheduler("StepLR", step_size=1)]
     model = fit(nets.classifier(callbacks=callbacks))
-    assert Spy.fits[-1]["rows"] == set(
-        X[refitted_on(model), 0].astype("float32").tolist()
-    )
+    rows = X[refitted_on(model), 0].astype("float32").tolist()
+    assert set(rows[80:]) < Spy.fits[-1]["rows"] < set(rows)
     assert Spy.fits[-1]["lr"] == 0.5
     assert capsys.readouterr().out == ""
 
@@ -155,7 +154,7 @@ class Interrupted(torch.nn.Module):
         self.body = nets.mlp()
 
     def forward(self, X):
-        if self.training and len(X) == 81:
+        if self.training and len(X) in (81, 65):  # Less any validation rows.
             signal.raise_signal(signal.SIGINT)
         return self.body(X)
 
