@@ -3,6 +3,7 @@
 Run with ``python -m benchmarks.size``.
 """
 
+import inspect
 import sys
 from pathlib import Path
 from types import FrameType
@@ -12,10 +13,21 @@ from sklearn.datasets import load_digits
 from sklearn.svm import SVC
 
 import p2l_sklearn
+from p2l_sklearn import _rows, bounds
+from p2l_sklearn._fit.inputs import Table
+from p2l_sklearn._fit.training import EstimatorTrainee
+from p2l_sklearn._loop import loop, split
+from p2l_sklearn._model import losses, outputs, predictor
 
 PACKAGE = Path(p2l_sklearn.__file__).parent
 # What docs/theory.md asks an auditor to trust.
-TRUSTED = ["bounds.py", "_loop/split.py", "_loop/loop.py", "certificate.py"]
+TRUSTED: list[Any] = [
+    *(bounds, split, loop, losses, p2l_sklearn.Certificate.__post_init__),
+    *(Table.training_list, EstimatorTrainee.refit, EstimatorTrainee.losses),
+    *(predictor.Predictor.losses, predictor.Predictor.inputs, outputs.add_scores),
+    *(predictor.Predictor.rounding_allowance, predictor.allowance_for_rounding),
+    *(_rows.take, _rows.skip_failing_rows, _rows.reassemble, _rows.gather_losses),
+]
 
 
 def lines(paths: list[Path]) -> int:
@@ -48,4 +60,6 @@ def entered() -> tuple[int, int]:
 if __name__ == "__main__":
     sources = list(PACKAGE.rglob("*.py"))
     print(f"{lines(sources):,} lines in {len(sources)} files")
+    trusted = sum(len(inspect.getsourcelines(part)[0]) for part in TRUSTED)
+    print(f"A certificate rests on {trusted:,} of those lines")
     print("A fit enters {} files, {} calls deep".format(*entered()))

@@ -20,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from p2l_sklearn._arrays import Array
 from p2l_sklearn._rows import chunks, has_columns, is_a, is_frame, is_lazy, library
 
 Hashes = NDArray[np.uint64]
@@ -29,7 +30,7 @@ _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
 
 
-def row_hashes(X: Any, y: NDArray[Any]) -> Hashes:
+def row_hashes(X: Any, y: Array) -> Hashes:
     """Return 64 bits for each row and its target."""
     return _joined([_of_rows(X), _of_rows(y)])
 
@@ -39,7 +40,7 @@ def fingerprint(hashes: Hashes) -> str:
     return hashlib.sha256(hashes.astype("<u8").tobytes()).hexdigest()[:32]
 
 
-def labels_fingerprint(y: NDArray[Any]) -> str:
+def labels_fingerprint(y: Array) -> str:
     return fingerprint(_of_rows(y))
 
 
@@ -129,7 +130,7 @@ def _of_series(series: Any) -> Hashes:
     return cell_hashes(np.asarray(series))
 
 
-def cell_hashes(values: NDArray[Any]) -> Hashes:
+def cell_hashes(values: Array) -> Hashes:
     """Return 64 bits for each entry. Zero gives zero, as a sparse matrix needs."""
     if values.dtype.kind in "mM":
         counts = values.astype(f"{values.dtype.kind}8[us]").astype(np.uint64)
@@ -164,7 +165,7 @@ def _of_sequence(item: Any) -> np.uint64:
     return np.uint64(combine(cells[None])[0])
 
 
-def _as_array(values: Any) -> NDArray[Any]:
+def _as_array(values: Any) -> Array:
     """Convert to NumPy, from a tensor on any device too."""
     is_tensor = library(values) == "torch"
     return np.asarray(values.detach().cpu().float() if is_tensor else values)

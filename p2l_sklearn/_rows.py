@@ -6,14 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
+from p2l_sklearn._arrays import Array, Floats, Mask, Positions
 from p2l_sklearn._isolation import Attempt, SetupError
 from p2l_sklearn._loop.loop import RowLosses
-from p2l_sklearn._loop.split import Positions
-from p2l_sklearn.bounds import Floats
 
 T = TypeVar("T")
 OnError = Callable[[int, Exception], None] | None
@@ -62,7 +60,7 @@ def targets_of(X: Any, y: Any) -> Any:
     if y is None and has_items and getattr(X.source, "y", 0) is not None:
         y = [targets_of(None, _part(X.source[i], 1)) for i in X.positions.tolist()]
         return None if any(label is None for label in y) else np.array(y)
-    # A copy, as a view would keep each whole item alive.
+    # A copy, as a label's view would keep its whole item alive.
     return y.detach().cpu().numpy().copy() if is_a(y, "torch", "Tensor") else y
 
 
@@ -129,8 +127,14 @@ def has_columns(X: Any) -> bool:
     return len(getattr(X, "shape", ())) > 1
 
 
-def columns(frame: Any) -> Iterator[NDArray[Any]]:
+def columns(frame: Any) -> Iterator[Array]:
     return (np.asarray(_safe_indexing(frame, j, axis=1)) for j in range(frame.shape[1]))
+
+
+def frame_like(frame: Any, values: Iterable[Any]) -> Any:
+    """Return a frame of the same library and names, with these columns."""
+    named = dict(zip(frame.columns, values, strict=True))
+    return sys.modules[library(frame)].DataFrame(named)
 
 
 def categories_of(X: Any) -> dict[Any, list[Any]]:
@@ -186,7 +190,7 @@ def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
-def missing_among(values: NDArray[Any]) -> NDArray[np.bool_]:
+def missing_among(values: Array) -> Mask:
     if values.dtype == object:
         return np.reshape([*map(is_missing, values.flat)], values.shape)
     return ~np.isfinite(values) if values.dtype.kind in "fmM" else np.zeros(0, bool)
@@ -225,7 +229,7 @@ def chunks(X: Any, positions: Positions) -> Iterator[Positions]:
 
 def map_rows(
     function: Any, X: Any, rows: Positions, fill: Any, on_error: OnError = None
-) -> NDArray[Any]:
+) -> Array:
     """Call a function on batches of positions. A row that raises gets ``fill``."""
     parts = skip_failing_rows(function, chunks(X, rows), on_error)
     return reassemble(parts, rows, fill)
@@ -252,7 +256,7 @@ def skip_failing_rows(
             on_error(int(batch[0]), attempt.error)
 
 
-def reassemble(parts: Batches[Any], rows: Positions, fill: Any) -> NDArray[Any]:
+def reassemble(parts: Batches[Any], rows: Positions, fill: Any) -> Array:
     """Put batches' values in the order of ``rows``. A row without one gets ``fill``.
 
     The result has the type of ``fill``, so None gives an array of objects.
@@ -282,7 +286,7 @@ class TrainingList:
     """
 
     X: Any
-    y: NDArray[Any]
+    y: Array
     params: dict[str, Any]
     weights: Floats | None = None  # Stand-in weights, which multiply the user's own.
     positions: Any = None  # In the user's X, by which a net's sampler is cut.

@@ -78,9 +78,7 @@ def unwrap(model: Any) -> Unwrapped:
             f"No certificate holds: {type(search).__name__} splits by group, so the "
             "rows are related, but the fit counted rows. Fit it again with groups."
         )
-    frozen = [
-        part for part in composite.parts(steps) if isinstance(part, FrozenEstimator)
-    ]
+    frozen = [p for p in composite.parts(steps) if isinstance(p, FrozenEstimator)]
     caveats = [trained_before(type(part.estimator).__name__) for part in frozen]
     uncounted = outside_frozen * math.ceil(count / fit.n_counted)
     return Unwrapped(layer, steps, uncounted, (*ready_made_splits(by_rows), *caveats))
@@ -98,18 +96,14 @@ def _check_none_ahead_of_frozen(steps: list[Any]) -> None:
 
 def _holds_p2l(model: Any) -> bool:
     inner = getattr(model, "best_estimator_", getattr(model, "estimator", None))
-    return any(
-        isinstance(part, P2LEstimator) for part in composite.parts([model, inner])
-    )
+    return any(isinstance(p, P2LEstimator) for p in composite.parts([model, inner]))
 
 
 def _count_candidates(search: Any) -> int:
     check_is_fitted(search)
     if not search.refit:
-        raise ValueError(
-            f"{type(search).__name__} has refit=False, so it holds no model to "
-            "certify. Use refit=True."
-        )
+        cause = "has refit=False, so it holds no model to certify"
+        raise ValueError(f"{type(search).__name__} {cause}. Use refit=True.")
     if why := why_not_countable(search):
         raise ValueError(f"No certificate holds. {why}")
     # From the results, as the grid may have been changed since. Those that raised are

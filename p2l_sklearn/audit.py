@@ -6,23 +6,16 @@ from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-from p2l_sklearn._fit import verify
+from p2l_sklearn import _isolation, _rows, certificate
+from p2l_sklearn._arrays import Array, Positions
+from p2l_sklearn._fit import enclosing, fitting, record, training, verify
 from p2l_sklearn._fit.arguments import FitArguments
-from p2l_sklearn._fit.enclosing import Surroundings
-from p2l_sklearn._fit.fitting import make_problem
-from p2l_sklearn._fit.record import Fit
 from p2l_sklearn._fit.steps import for_last_step
-from p2l_sklearn._fit.training import EstimatorTrainee
-from p2l_sklearn._isolation import Attempt, holding_warnings
 from p2l_sklearn._loop.loop import Goal, Outcome, RowLosses, Trainee, round_up, run
-from p2l_sklearn._loop.split import Positions
 from p2l_sklearn._model.predictor import Predictor
-from p2l_sklearn._rows import map_rows, n_rows, take
 from p2l_sklearn._unwrap import unwrap
-from p2l_sklearn.certificate import Certificate, Round, library_versions
 from p2l_sklearn.function import P2LResult
 
 _OTHER_ROWS = (
@@ -31,7 +24,7 @@ _OTHER_ROWS = (
 )
 
 
-def get_certificate(model: Any) -> Certificate:
+def get_certificate(model: Any) -> certificate.Certificate:
     """Return the certificate that holds for a whole fitted model.
 
     It equals ``certificate_`` of the P2L estimator within, once it has checked
@@ -42,10 +35,6 @@ def get_certificate(model: Any) -> Certificate:
     model : estimator
         A fitted P2L estimator, ``P2LSearch``, ``Pipeline`` or one of scikit-learn's
         searches, or these nested. Or what ``pick_to_learn`` returned.
-
-    Returns
-    -------
-    Certificate
 
     Raises
     ------
@@ -120,10 +109,6 @@ def replay(model: Any, X: Any, y: Any = None, **fit_params: Any) -> ReplayResult
     **fit_params
         What else ``fit`` was given, ``groups`` and ``seen`` too.
 
-    Returns
-    -------
-    ReplayResult
-
     Raises
     ------
     ValueError
@@ -140,7 +125,7 @@ def replay(model: Any, X: Any, y: Any = None, **fit_params: Any) -> ReplayResult
     """
     found = unwrap(model)
     fit, prefix, X = found.fit, found.fit.prefix, found.fit.predictor.as_rows(X)
-    if (count := n_rows(X)) not in (None, fit.n_rows):
+    if (count := _rows.n_rows(X)) not in (None, fit.n_rows):
         raise ValueError(
             f"X has {count} rows, but the model was fitted on {fit.n_rows}. "
             "Pass the same rows, in the same order."
@@ -153,10 +138,10 @@ def replay(model: Any, X: Any, y: Any = None, **fit_params: Any) -> ReplayResult
     fit_params = {name: fit_params[name] for name in ahead} | for_last_step(own, prefix)
     arguments = FitArguments(found.transformed(X), y, groups, seen, fit_params)
     release = fit.certificate.versions["p2l_sklearn"]
-    with holding_warnings():  # The fit has shown them.
-        if release == library_versions()["p2l_sklearn"]:
+    with _isolation.holding_warnings():  # The fit has shown them.
+        if release == certificate.library_versions()["p2l_sklearn"]:
             return _replay(fit, arguments)
-        with Attempt() as attempt:
+        with _isolation.Attempt() as attempt:
             result = _replay(fit, arguments)
             if result or result.rows_agree is False:
                 return result
@@ -166,10 +151,10 @@ def replay(model: Any, X: Any, y: Any = None, **fit_params: Any) -> ReplayResult
     ) from attempt.error
 
 
-def _replay(fit: Fit, arguments: FitArguments) -> ReplayResult:
+def _replay(fit: record.Fit, arguments: FitArguments) -> ReplayResult:
     settings = copy(fit.settings)
     settings.random_state, settings.reweight = fit.seed, fit.reweights
-    problem = make_problem(settings, arguments, Surroundings())
+    problem = fitting.make_problem(settings, arguments, enclosing.Surroundings())
     split, X, y = problem.split.keeping(fit.picks), problem.table.X, problem.table.y
     is_same_split = np.array_equal(split.pretraining, fit.pretraining)
     if split.units.name != fit.certificate.unit or not is_same_split:
@@ -178,7 +163,7 @@ def _replay(fit: Fit, arguments: FitArguments) -> ReplayResult:
             "Pass the groups and seen that fit had. If it had none, the model was "
             "changed after its fit, so fit it again."
         )
-    trainee = EstimatorTrainee(problem, split)
+    trainee = training.EstimatorTrainee(problem, split)
     tolerance = verify.rounding_tolerance(fit, X, y)
     tolerant = _WithStoredLosses(trainee, fit.history, fit.goal.threshold, tolerance)
     outcome = run(tolerant, split.certifying, fit.goal, fit.schedule)
@@ -204,7 +189,7 @@ class _WithStoredLosses:
     """
 
     _trainee: Trainee
-    _rounds: list[Round]  # The stored ones, from the current one on.
+    _rounds: list[certificate.Round]  # The stored ones, from the current one on.
     _threshold: float | None
     _tolerance: float
 
@@ -243,7 +228,7 @@ class _WithStoredLosses:
         return RowLosses(found.fails ^ crosses, corrected)
 
 
-def _first_differing_pick(fit: Fit, outcome: Outcome) -> tuple[int | None, str]:
+def _first_differing_pick(fit: record.Fit, outcome: Outcome) -> tuple[int | None, str]:
     stored, replayed = fit.picks.tolist(), outcome.picks.tolist()
     old = np.array([loss for entry in fit.history for loss in entry.losses])
     new = np.array([loss for entry in outcome.history for loss in entry.losses])
@@ -299,17 +284,17 @@ def _first_differing_row(old: Predictor, new: Predictor, X: Any, y: Any) -> int 
     return int(differs.argmax()) if differs.any() else None
 
 
-def _outputs(predictor: Predictor, method: str, X: Any, fill: Any) -> NDArray[Any]:
+def _outputs(predictor: Predictor, method: str, X: Any, fill: Any) -> Array:
     """Return a row of the model's own output for each row of X, or else ``fill``."""
-    model, rows = predictor.model, np.arange(n_rows(X) or 0)
+    model, rows = predictor.model, np.arange(_rows.n_rows(X) or 0)
     if not hasattr(model, method):
         return np.empty((len(rows), 0))
 
-    def call(batch: Any) -> NDArray[Any]:
-        found = getattr(model, method)(predictor.inputs(take(X, batch)))
+    def call(batch: Any) -> Array:
+        found = getattr(model, method)(predictor.inputs(_rows.take(X, batch)))
         if isinstance(found, list) and np.ndim(found[0]) == 2:  # One for each label.
             found = np.hstack(found)
         found = found.toarray() if sparse.issparse(found) else found
         return np.reshape(found, (len(batch), -1))
 
-    return map_rows(call, X, rows, fill).reshape(len(rows), -1)
+    return _rows.map_rows(call, X, rows, fill).reshape(len(rows), -1)

@@ -23,12 +23,11 @@ from typing import Any
 
 import mpmath
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 from scipy.optimize import brentq
 from scipy.stats import poisson
 
-Floats = NDArray[np.float64]
+from p2l_sklearn._arrays import Floats
 
 _TINY = 1e-300
 _ALMOST_ONE = math.nextafter(1.0, 0.0)
@@ -61,10 +60,8 @@ def risk_bound(k: int, n: int, delta: float, *, bound: str = "two-sided") -> flo
     0.135
     """
     if bound not in ("two-sided", "one-sided"):
-        raise ValueError(
-            f"bound={bound!r} can't be computed from k and n alone. "
-            "Use 'two-sided' or 'one-sided'."
-        )
+        cause = f"bound={bound!r} can't be computed from k and n alone"
+        raise ValueError(f"{cause}. Use 'two-sided' or 'one-sided'.")
     return _upper_root(*_checked(k, n, delta), bound == "two-sided")
 
 
@@ -140,14 +137,9 @@ def _checked(k: object, n: object, delta: object) -> tuple[int, int, float]:
     if not isinstance(k, Integral) or not 0 <= int(k) <= int(n):
         raise ValueError(f"k={k!r} must be an integer from 0 to n={n}.")
     if not isinstance(delta, Real) or not 0 < float(delta) < 1:
-        raise ValueError(
-            f"delta={delta!r} must lie strictly between 0 and 1. "
-            "Use 0.05 for 95% confidence."
-        )
+        remedy = "Use 0.05 for 95% confidence."
+        raise ValueError(f"delta={delta!r} must lie strictly between 0 and 1. {remedy}")
     return int(k), int(n), float(delta)
-
-
-# Roots in floats.
 
 
 @lru_cache(maxsize=4096)

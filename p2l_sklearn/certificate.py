@@ -25,11 +25,8 @@ STOP_REASONS = {
     "too_few_rows": "there are too few certifying rows for the target",
 }
 # Each kind of region, and the method that returns it.
-REGIONS = {
-    "set": "predict_set",
-    "interval": "predict_interval",
-    "adaptive_interval": "predict_interval",
-}
+REGIONS = dict.fromkeys(["interval", "adaptive_interval"], "predict_interval")
+REGIONS["set"] = "predict_set"
 # Recomputing the bounds does not check these fields, so a checksum covers them.
 SUMMED = (
     *("failure", "region", "region_threshold", "stop_reason", "caveats", "fingerprint"),
@@ -192,7 +189,7 @@ class Certificate:
             derived["n_trained"] = self.compression_size
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from p2l_sklearn._migrate.certificates import upgrade_fields
+        from p2l_sklearn._migrate.records import upgrade_fields
 
         vars(self).update(upgrade_fields(state))
 
@@ -232,13 +229,10 @@ class Certificate:
     def from_dict(cls, record: Mapping[str, Any]) -> Self:
         """Read a record made by :meth:`to_dict`, and recompute its bounds.
 
-        Raises
-        ------
-        ValueError
-            If the record has an unknown format version, lacks a field, counts
-            more than 10⁹ rows or candidates, or disagrees with itself.
+        A ValueError says if it has an unknown version, lacks a field, counts more
+        than 10⁹ rows or candidates, or disagrees with itself.
         """
-        from p2l_sklearn._migrate.certificates import upgrade_record
+        from p2l_sklearn._migrate.records import upgrade_record
 
         check_version(record, tuple(range(1, FORMAT_VERSION + 1)))
         record = upgrade_record(record)
@@ -281,9 +275,8 @@ def _check_consistency(record: Certificate) -> None:
         "unit is unknown": record.unit in ("row", "group"),
         "caveats are texts": all(isinstance(text, str) for text in record.caveats),
         "the budget bound needs a pick_budget": bound != "budget" or budget is not None,
-        "pick_budget must lie between 0 and compression_size, and below n_samples": 0
-        <= (budget or 0)
-        <= min(k, n - 1),
+        "pick_budget must lie between 0 and compression_size": 0 <= (budget or 0) <= k,
+        "pick_budget must lie below n_samples": (budget or 0) < n,
         "target_class needs a target": has_target or record.target_class is None,
         "n_trained must lie between 0 and n_samples": 0 <= trained <= n,
         "n_trained can't exceed pick_budget": budget is None or trained <= budget,
@@ -311,9 +304,6 @@ def library_versions() -> dict[str, str]:
     }
 
 
-# Reading JSON, for reports and monitors too.
-
-
 def require(condition: bool, rule: str) -> None:
     if not condition:
         raise ValueError(f"This is not a valid certificate: {rule}.")
@@ -322,10 +312,8 @@ def require(condition: bool, rule: str) -> None:
 def check_version(stored: object, known: tuple[int, ...]) -> None:
     """Refuse anything but a dict in a known format."""
     if not isinstance(stored, Mapping):
-        raise ValueError(
-            f"The record is a {type(stored).__name__}, not a dict. "
-            "Pass the result of json.loads."
-        )
+        cause = f"The record is a {type(stored).__name__}, not a dict"
+        raise ValueError(f"{cause}. Pass the result of json.loads.")
     check_fields(stored, {"format_version": object})
     if stored["format_version"] not in known:
         raise ValueError(
@@ -363,9 +351,6 @@ def checksum(values: Any) -> str:
 
     rounded = json.loads(json.dumps(values), parse_float=short, parse_int=short)
     return hashlib.sha256(json.dumps(rounded, sort_keys=True).encode()).hexdigest()[:16]
-
-
-# A certificate in words. Every figure shown is rounded against us.
 
 
 def rounded_up(value: float) -> str:

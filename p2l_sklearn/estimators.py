@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 from weakref import WeakSet
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
 from sklearn.compose import ColumnTransformer
@@ -19,17 +18,14 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
-from p2l_sklearn import wrappers
+from p2l_sklearn import _rows, wrappers
+from p2l_sklearn._arrays import Array, Floats, Mask
+from p2l_sklearn._fit import enclosing, fitting, steps
 from p2l_sklearn._fit.arguments import FitArguments
-from p2l_sklearn._fit.enclosing import surroundings_of
-from p2l_sklearn._fit.fitting import fit_estimator
 from p2l_sklearn._fit.record import Fit, P2LEstimator, base_of, fit_of
-from p2l_sklearn._fit.steps import hand_back, with_steps, within_surroundings
-from p2l_sklearn._model.composite import clone_any, copy_any, tags_of
+from p2l_sklearn._model.composite import clone_any, copy_any, first_step, tags_of
 from p2l_sklearn._model.predictor import Predictor
 from p2l_sklearn._model.tasks import CLASSIFICATION, OUTLIERS, REGRESSION
-from p2l_sklearn._rows import has_columns
-from p2l_sklearn.bounds import Floats
 from p2l_sklearn.certificate import CertificateWarning
 
 # The fits that have warned of biased probabilities. Predicting changes no estimator.
@@ -148,21 +144,17 @@ class BaseP2L(P2LEstimator):
         **fit_params
             For the base's ``fit``. Those with an entry for each row, such as
             ``sample_weight``, are cut to the rows in use. The risk stays unweighted.
-
-        Returns
-        -------
-        self
         """
         arguments = FitArguments(X, y, groups, seen, fit_params)
-        with within_surroundings(self, arguments) as (around, arguments):
-            whole = with_steps(self, around.pipelines)
-            messages = fit_estimator(whole, arguments, around)
-            hand_back(whole, self, around.pipelines)
+        with steps.within_surroundings(self, arguments) as (around, arguments):
+            whole = steps.with_steps(self, around.pipelines)
+            messages = fitting.fit_estimator(whole, arguments, around)
+            steps.hand_back(whole, self, around.pipelines)
         for message in messages:
             warnings.warn(message, CertificateWarning, stacklevel=2)
         return self
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Array:
         """Predict with the certified model."""
         return self._predictor_for(X).predict(X)
 
@@ -205,19 +197,15 @@ class BaseP2L(P2LEstimator):
         predictor = fit_of(self).predictor
         is_kernel = predictor.kernel_rows is not None
         X = np.asarray(X) if is_kernel and not sparse.issparse(X) else X
-        if has_columns(X) and (is_kernel or not self._may_choose_columns(X)):
+        if _rows.has_columns(X) and (is_kernel or not self._may_choose_columns(X)):
             validate_data(self, X, reset=False, skip_check_array=True)
         return predictor
 
     def _may_choose_columns(self, X: Any) -> bool:
         """Tell whether a Pipeline takes X's columns by name, or else will refuse X."""
-        first = self.estimator_
-        if not isinstance(first, Pipeline):
-            return False
-        while isinstance(first, Pipeline):
-            first = first.steps[0][1]
         is_as_wide = X.shape[1] == getattr(self, "n_features_in_", None)
-        return isinstance(first, ColumnTransformer) or not is_as_wide
+        by_name = isinstance(first_step(self.estimator_), ColumnTransformer)
+        return isinstance(self.estimator_, Pipeline) and (by_name or not is_as_wide)
 
 
 def _model_has(method: str) -> Callable[[BaseP2L], bool]:
@@ -229,15 +217,11 @@ def _model_has(method: str) -> Callable[[BaseP2L], bool]:
     return check
 
 
-class NoSetsError(AttributeError, ValueError):
-    """Hides ``predict_set``, and is still the ValueError that programs catch."""
-
-
 def _has_sets(self: BaseP2L) -> bool:
     certificate = getattr(self, "certificate_", None)
     is_asked = self.target_risk is not None and self.target_class is None
     if not (certificate.region == "set" if certificate else is_asked):
-        raise NoSetsError(
+        raise AttributeError(
             "predict_set is certified only with a target for all classes. "
             "Fit with target_risk set, such as target_risk=0.1. Several labels need a "
             "built-in loss too."
@@ -346,18 +330,13 @@ class P2LClassifier(ClassifierMixin, BaseP2L):
         return probabilities
 
     @available_if(_model_has("decision_function"))
-    def decision_function(self, X: Any) -> NDArray[Any]:
+    def decision_function(self, X: Any) -> Array:
         """Return the base's scores. A class that it never saw gets the lowest."""
         return self._predictor_for(X).decision_function(X)
 
     @available_if(_has_sets)
-    def predict_set(self, X: Any) -> NDArray[np.bool_]:
+    def predict_set(self, X: Any) -> Mask:
         """Return the classes that can't be ruled out. Needs ``target_risk``.
-
-        Parameters
-        ----------
-        X : array-like
-            The rows.
 
         Returns
         -------
@@ -479,11 +458,6 @@ class P2LRegressor(RegressorMixin, BaseP2L):
     def predict_interval(self, X: Any) -> tuple[Floats, Floats]:
         """Return a band around the predictions. Needs a built-in loss.
 
-        Parameters
-        ----------
-        X : array-like
-            The rows.
-
         Returns
         -------
         lower, upper : ndarray
@@ -578,23 +552,23 @@ class P2LOutlierDetector(OutlierMixin, BaseP2L):
     ) -> None:
         self._store_parameters(locals())
 
-    def fit_predict(self, X: Any, y: Any = None, **fit_params: Any) -> NDArray[Any]:
+    def fit_predict(self, X: Any, y: Any = None, **fit_params: Any) -> Array:
         """Fit, and predict the same rows. Some of them were trained on."""
         self.fit(X, y, **fit_params)
         if self._fit.steps_digest:  # X came from the steps as they were before the fit.
-            outermost = surroundings_of(self, None).pipelines[0]
+            outermost = enclosing.surroundings_of(self, None).pipelines[0]
             return np.asarray(outermost.model.predict(outermost.X))
         return self.predict(X)
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Array:
         """Return -1 for a row that is flagged as an outlier, and 1 for the others."""
         return super().predict(X)
 
-    def score_samples(self, X: Any) -> NDArray[Any]:
+    def score_samples(self, X: Any) -> Array:
         """Return the base's scores. The lower a score, the less normal the row."""
         return self._predictor_for(X).score_samples(X)
 
-    def decision_function(self, X: Any) -> NDArray[Any]:
+    def decision_function(self, X: Any) -> Array:
         """Return ``score_samples`` less ``offset_``, which is negative for outliers."""
         return self._predictor_for(X).decision_function(X)
 

@@ -11,20 +11,18 @@ from typing import Any
 import numpy as np
 from sklearn.utils.multiclass import type_of_target
 
-from p2l_sklearn import _isolation
+from p2l_sklearn import _isolation, _rows
+from p2l_sklearn._arrays import Floats, Positions
+from p2l_sklearn._fit import enclosing, tuning
 from p2l_sklearn._fit.arguments import FitArguments, check_settings
 from p2l_sklearn._fit.concerns import raising_fits, raising_rows
-from p2l_sklearn._fit.enclosing import Surroundings
 from p2l_sklearn._fit.fitting import fit_estimator
-from p2l_sklearn._fit.tuning import Forecasts, choose
 from p2l_sklearn._loop.loop import RowLosses, apply_threshold, certificate_for, run
-from p2l_sklearn._loop.split import Positions, Rows, Split, draw_split
+from p2l_sklearn._loop.split import Rows, Split, draw_split
 from p2l_sklearn._model.composite import tags_of
 from p2l_sklearn._model.losses import SINGLE, Loss, one_for_each_row
 from p2l_sklearn._model.predictor import allowance_for_rounding
 from p2l_sklearn._refit.learner import WarmLearner
-from p2l_sklearn._rows import indexable, map_rows, n_rows, take
-from p2l_sklearn.bounds import Floats
 from p2l_sklearn.certificate import Certificate, CertificateWarning, Round
 from p2l_sklearn.estimators import P2LClassifier, P2LOutlierDetector, P2LRegressor
 
@@ -111,7 +109,7 @@ def certify(
     params.setdefault("target_risk", None)
     estimator = wrappers.get(kind, P2LOutlierDetector)(**fixed, delta=delta, **params)
     arguments = FitArguments(X, y, groups, None, {})
-    for message in fit_estimator(estimator, arguments, Surroundings()):
+    for message in fit_estimator(estimator, arguments, enclosing.Surroundings()):
         warnings.warn(message, CertificateWarning, stacklevel=2)
     return estimator
 
@@ -159,10 +157,6 @@ def pick_to_learn(
     random_state : int or RandomState, default=None
         Seeds the split, the ties, and the global generators in ``fit`` and ``loss``.
 
-    Returns
-    -------
-    P2LResult
-
     Examples
     --------
     >>> import numpy as np
@@ -179,8 +173,8 @@ def pick_to_learn(
     """
     settings = SimpleNamespace(**locals())
     check_settings(vars(settings))
-    rows, seed = indexable(data), _isolation.draw_seed(random_state)
-    if not (count := n_rows(rows)) or isinstance(rows, set | frozenset):
+    rows, seed = _rows.indexable(data), _isolation.draw_seed(random_state)
+    if not (count := _rows.n_rows(rows)) or isinstance(rows, set | frozenset):
         raise ValueError(
             f"data is a {type(rows).__name__} with no rows to take. Pass an array, a "
             "DataFrame, a list, or a dict of equally long arrays."
@@ -200,10 +194,10 @@ def pick_to_learn(
     own = Loss("loss", None if threshold is None else float(threshold), loss)
     pretrain = partial(_FunctionTrainee, fit, own, rows, initial, seed)
     trainee = pretrain(split)
-    forecasts = Forecasts(
+    forecasts = tuning.Forecasts(
         split, pretrain, lambda rows: trainee.losses(rows).n_failing, WarmLearner
     )
-    goal, schedule = choose(settings, own, float(delta), forecasts)
+    goal, schedule = tuning.choose(settings, own, float(delta), forecasts)
     outcome = run(trainee, split.certifying, goal, schedule)
     picks, history, threshold = outcome.picks, outcome.history, outcome.threshold
     assert threshold is not None
@@ -256,7 +250,7 @@ class _FunctionTrainee:
         """Score rows. If ``loss`` raises on every certifying row, that is a bug."""
         errors: list[Exception] = []
         with _isolation.global_seeds(self._seed), _isolation.passing_on_interrupts():
-            losses = map_rows(
+            losses = _rows.map_rows(
                 self._losses, self._data, rows, np.inf, lambda _, e: errors.append(e)
             )
         if len(errors) == self._split.n:
@@ -283,5 +277,5 @@ class _FunctionTrainee:
         return one_for_each_row(losses, len(rows), "loss")
 
     def _take(self, rows: Positions) -> Any:
-        part = take(self._data, rows)
+        part = _rows.take(self._data, rows)
         return tuple(part) if isinstance(self._data, tuple) else part

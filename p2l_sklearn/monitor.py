@@ -16,20 +16,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.utils.validation import validate_data
 
+from p2l_sklearn import _rows
 from p2l_sklearn import certificate as records
+from p2l_sklearn._arrays import Floats, Positions
 from p2l_sklearn._fit.verify import digest_of_model
-from p2l_sklearn._loop.split import Positions
 from p2l_sklearn._model import losses, outputs, tasks
-from p2l_sklearn._rows import (
-    has_columns,
-    indexable,
-    n_rows,
-    skip_failing_rows,
-    take,
-    targets_of,
-)
+from p2l_sklearn._rows import indexable, n_rows, skip_failing_rows, take, targets_of
 from p2l_sklearn._unwrap import unwrap
-from p2l_sklearn.bounds import Floats
 from p2l_sklearn.report import markup, subject
 from p2l_sklearn.report.claim import metric_of
 from p2l_sklearn.report.metrics import METRICS, Form, Metric, mean_of
@@ -184,7 +177,7 @@ class Monitor:
         A ValueError says if the record was changed, or belongs to another model. One
         function can't be told from another.
         """
-        from p2l_sklearn._migrate.reports import earlier_monitor_digest
+        from p2l_sklearn._migrate.records import earlier_monitor_digest
 
         if isinstance(record, Mapping) and "states" not in record:
             raise ValueError("The record is not a monitor's. Pass one from to_dict.")
@@ -192,9 +185,8 @@ class Monitor:
         records.check_fields(record, dict.fromkeys([*_STORED, "checksum"], object))
         alpha, digest, report, count, states = values = [record[n] for n in _STORED]
         if record["checksum"] != records.checksum(values):
-            raise ValueError(
-                "The record was changed after the export. Use the original."
-            )
+            advice = "Use the original."
+            raise ValueError(f"The record was changed after the export. {advice}")
         report = report and Report.from_dict(report)
         self = cls(model, report=report, alpha=alpha, **given)
         earlier = earlier_monitor_digest(self._subject, self.baseline)
@@ -229,14 +221,10 @@ class Monitor:
         task, found = self._no_rows.task, self._no_rows.found and unwrap(self.model)
         fits = [self._subject, subject.facts_of_fit(found)] if found else []
         if len(set(map(digest_of_model, fits))) > 1:
-            raise ValueError(
-                "The model was fitted again, so it has another certificate. Make a new "
-                "Monitor for it."
-            )
-        X, y = (
-            found.fit.predictor.as_rows(X) if found else indexable(X),
-            targets_of(X, y),
-        )
+            cause = "The model was fitted again, so it has another certificate"
+            raise ValueError(f"{cause}. Make a new Monitor for it.")
+        y = targets_of(X, y)
+        X = found.fit.predictor.as_rows(X) if found else indexable(X)
         if (count := n_rows(X)) is None:
             advice = "Pass the rows as predict takes them."
             kind = type(X).__name__
@@ -275,7 +263,7 @@ class Monitor:
         ask, note = lambda r: model.predict(take(X, r)), lambda _, e: errors.append(e)
         answered = list(skip_failing_rows(ask, [tried] if count else [], note))
         if count and not answered:
-            if isinstance(model, BaseEstimator) and has_columns(X):
+            if isinstance(model, BaseEstimator) and _rows.has_columns(X):
                 validate_data(model, X, reset=False, skip_check_array=True)
             if not self.n_rows_ or count >= _ROWS_TRIED:
                 errors[0].add_note("It raised for each row that it was tried on.")
@@ -369,10 +357,8 @@ def _members(by: Any, rows: Evaluation, report: Report | None) -> dict[Any, Posi
     claims, context = (report.claims, report.context) if report else ((), None)
     members = {c.subgroup: rows.rows[:0] for c in claims if c.subgroup is not None}
     if by is None and members:
-        raise ValueError(
-            f"The report has claims for the subgroups {a_few(members)}. Pass each "
-            "row's subgroup as by."
-        )
+        cause = f"The report has claims for the subgroups {a_few(members)}"
+        raise ValueError(f"{cause}. Pass each row's subgroup as by.")
     if by is not None and not members:
         raise ValueError("by is given, but no claim is about a subgroup. Leave it out.")
     found = {} if by is None else read_subgroups(by, rows.X, rows.rows)

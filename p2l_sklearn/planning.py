@@ -34,10 +34,6 @@ def required_rows(
     power : float, default=0.8
         The chance of meeting the target.
 
-    Returns
-    -------
-    int
-
     Examples
     --------
     >>> from p2l_sklearn import required_rows
@@ -49,9 +45,8 @@ def required_rows(
     chances = {"target_risk": target_risk, "delta": delta, "power": power}
     for name, value in chances.items():
         if not (isinstance(value, Real) and 0 < value < 1):
-            raise ValueError(
-                f"{name}={value!r} is not valid. Use a number strictly between 0 and 1."
-            )
+            remedy = "Use a number strictly between 0 and 1."
+            raise ValueError(f"{name}={value!r} is not valid. {remedy}")
     if not (isinstance(expected_risk, Real) and 0 <= expected_risk < target_risk):
         raise ValueError(
             f"expected_risk={expected_risk!r} must be at least 0 and below target_risk="

@@ -1,28 +1,24 @@
 """Plots, as scikit-learn Display classes. matplotlib is imported only to draw."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from p2l_sklearn import _rows, _unwrap, audit, function
+from p2l_sklearn._arrays import Array
 from p2l_sklearn._model.outputs import columns_of
-from p2l_sklearn._rows import is_frame, library
-from p2l_sklearn._unwrap import unwrap
-from p2l_sklearn.audit import get_certificate
 from p2l_sklearn.bounds import risk_bound
 from p2l_sklearn.certificate import Round, confidence, rounded_up
-from p2l_sklearn.function import P2LResult
 from p2l_sklearn.monitor import Monitor, checkpoints
 from p2l_sklearn.report.build import certified_report
 from p2l_sklearn.report.claim import CertifiedClaim, metric_of
 from p2l_sklearn.report.names import shown
 from p2l_sklearn.report.report import Report, estimate_heading, figure, metric_name
 
-Array = NDArray[Any]
 Claims = Sequence[CertifiedClaim]
 Styles = dict[Any, dict[str, Any]]  # For each subgroup.
 
@@ -101,7 +97,7 @@ class BoundDisplay(Display):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
         """Plot the table behind a fit's certificate, and mark the fit on it."""
-        certificate = get_certificate(estimator)
+        certificate = audit.get_certificate(estimator)
         if certificate.target_risk is not None:
             raise ValueError(
                 "With target_risk the number of picks is fixed in advance, so there "
@@ -155,10 +151,10 @@ class HistoryDisplay(Display):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
         """Plot the history of anything that :func:`get_certificate` takes."""
-        if isinstance(estimator, P2LResult):
+        if isinstance(estimator, function.P2LResult):
             has_target = estimator.certificate.target_risk is not None
             return cls(estimator.history, show_failing=not has_target).plot(ax=ax)
-        fit = unwrap(estimator).fit
+        fit = _unwrap.unwrap(estimator).fit
         # While a regressor seeks its threshold, there is no failing to count.
         return cls(fit.history, not fit.predictor.loss.finds_threshold).plot(ax=ax)
 
@@ -227,7 +223,7 @@ class PicksDisplay(Display):
         ax: Any = None,
     ) -> Self:
         """Plot a fitted model with the rows that it was fitted on, in their order."""
-        fit = unwrap(estimator).fit
+        fit = _unwrap.unwrap(estimator).fit
         classes = fit.predictor.classes if len(fit.predictor.classes) else None
         points, y = np.asarray(X, dtype=float), np.asarray(y).ravel()
         shape = (fit.n_rows, 1 if classes is None else 2)
@@ -241,9 +237,7 @@ class PicksDisplay(Display):
         pad = np.where(high > low, 0.05 * (high - low), 1.0)
         grid = list(np.linspace(low - pad, high + pad, grid_resolution).T)
         mesh = np.column_stack([axis.ravel() for axis in np.meshgrid(*grid)])
-        if is_frame(X):
-            columns = dict(zip(X.columns, mesh.T, strict=True))
-            mesh = sys.modules[library(X)].DataFrame(columns)
+        mesh = _rows.frame_like(X, mesh.T) if _rows.is_frame(X) else mesh
         response = np.ravel(estimator.predict(mesh))
         names = list(map(str, getattr(X, "columns", ["x₁", "x₂"][: shape[1]])))
         self = cls(X=points, y=y, picks=fit.picks, grid=grid, response=response)
@@ -292,11 +286,6 @@ class ReportDisplay(Display):
     Rates share the first panel, which is headed by any verdict. Costs and losses get
     panels with scales of their own, and each class's calibration is a reliability
     diagram. Drawing sets ``axes_``, the first of them as ``ax_``, and ``figure_``.
-
-    Parameters
-    ----------
-    report : Report
-        What :func:`certified_report` returned.
     """
 
     report: Report
@@ -409,10 +398,6 @@ class MonitorDisplay(Display):
     The alarm weighs recent rows more than this running figure does, so it can come
     while the figure is still within the bound. A new figure shows at most 12 claims,
     those with an alarm first. Drawing sets ``axes_``, ``ax_`` and ``figure_``.
-
-    Parameters
-    ----------
-    monitor : Monitor
     """
 
     monitor: Monitor

@@ -2,14 +2,13 @@
 
 import inspect
 import math
-import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import FitFailedWarning
@@ -20,30 +19,18 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from p2l_sklearn import _isolation
+from p2l_sklearn import _isolation, _rows, audit
+from p2l_sklearn._arrays import Array, Positions
+from p2l_sklearn._fit import fitting, steps
 from p2l_sklearn._fit.arguments import FitArguments
 from p2l_sklearn._fit.enclosing import Surroundings
-from p2l_sklearn._fit.fitting import Abandoned, fit_estimator
 from p2l_sklearn._fit.record import ChargedSearch, Fit, P2LEstimator, fit_of, forget_fit
-from p2l_sklearn._fit.steps import hand_back, with_steps, within_surroundings
-from p2l_sklearn._loop.split import Positions
 from p2l_sklearn._model.composite import clone_any, copy_any
 from p2l_sklearn._model.tasks import OUTLIERS
-from p2l_sklearn._rows import (
-    columns,
-    indexable,
-    is_frame,
-    library,
-    map_rows,
-    take,
-    targets_of,
-)
-from p2l_sklearn.audit import get_certificate
-from p2l_sklearn.bounds import Floats
+from p2l_sklearn._rows import indexable, map_rows, take, targets_of
 from p2l_sklearn.certificate import CertificateWarning
-from p2l_sklearn.report.build import certified_report
+from p2l_sklearn.report import build, metrics
 from p2l_sklearn.report.claim import are_one_claim
-from p2l_sklearn.report.metrics import METRICS, Metric
 from p2l_sklearn.report.names import as_list
 from p2l_sklearn.report.report import Report
 from p2l_sklearn.report.rows import Output
@@ -54,26 +41,23 @@ _N_ROWS = 2000  # Made-up outliers, for detectors that have seen no real one.
 def risk_bound_scorer(estimator: Any, X: Any, y: Any = None, **_: Any) -> float:
     """Score a fitted model by minus its risk bound, for use as ``scoring``.
 
-    It ignores X and y. A search's ``best_score_`` is a mean over fits on parts of
-    the data, and no certificate: read ``best_estimator_.risk_bound_``.
-
-    Parameters
-    ----------
-    estimator : estimator
-        Anything that :func:`get_certificate` takes.
-    X, y : ignored
-
-    Returns
-    -------
-    float
+    It takes anything that :func:`get_certificate` does, and ignores X and y. A search's
+    ``best_score_`` is a mean over fits on parts of the data, and no certificate: read
+    ``best_estimator_.risk_bound_``.
     """
-    return -get_certificate(estimator).risk_bound
+    return -audit.get_certificate(estimator).risk_bound
 
 
 def _winner_has(method: str) -> Callable[["P2LSearch"], bool]:
-    return lambda self: hasattr(
-        getattr(self, "best_estimator_", self.estimator), method
-    )
+    return lambda s: hasattr(getattr(s, "best_estimator_", s.estimator), method)
+
+
+def _method_of_winner(name: str) -> Any:
+    def method(self: "P2LSearch", X: Any) -> Any:
+        return getattr(self._winner(), name)(X)
+
+    method.__name__, method.__doc__ = name, f"Return the winner's ``{name}``."
+    return available_if(_winner_has(name))(method)
 
 
 def _of_winner(name: str, doc: str) -> property:
@@ -178,11 +162,11 @@ class P2LSearch(ChargedSearch):
         """Fit every candidate. The arguments are those of the estimator's ``fit``."""
         points, candidates = self._candidates()
         data = FitArguments(X, targets_of(X, y), groups, seen, fit_params)
-        with within_surroundings(self, data, candidates) as (around, data):
-            wholes = [with_steps(each, around.pipelines) for each in candidates]
+        with steps.within_surroundings(self, data, candidates) as (around, data):
+            wholes = [steps.with_steps(each, around.pipelines) for each in candidates]
             index, winner, rows, errors = self._run(wholes, data, around)
             best = candidates[index] if around.pipelines else winner.model
-            hand_back(winner.model, best, around.pipelines)
+            steps.hand_back(winner.model, best, around.pipelines)
         forget_fit(self)
         self.results_: dict[str, list[Any]] = {"params": points}
         for name in sorted({name for point in points for name in point}):
@@ -208,31 +192,11 @@ class P2LSearch(ChargedSearch):
         """Predict with the winner."""
         return self._winner().predict(X)
 
-    @available_if(_winner_has("predict_proba"))
-    def predict_proba(self, X: Any) -> Any:
-        """Return the winner's probabilities."""
-        return self._winner().predict_proba(X)
-
-    @available_if(_winner_has("decision_function"))
-    def decision_function(self, X: Any) -> Any:
-        """Return the winner's scores."""
-        return self._winner().decision_function(X)
-
-    @available_if(_winner_has("score_samples"))
-    def score_samples(self, X: Any) -> Any:
-        """Return the scores of the winning outlier detector."""
-        return self._winner().score_samples(X)
-
-    @available_if(_winner_has("predict_set"))
-    def predict_set(self, X: Any) -> Any:
-        """Return the winner's sets of classes."""
-        return self._winner().predict_set(X)
-
-    @available_if(_winner_has("predict_interval"))
-    def predict_interval(self, X: Any) -> tuple[Floats, Floats]:
-        """Return the winner's intervals."""
-        lower, upper = self._winner().predict_interval(X)
-        return lower, upper
+    predict_proba = _method_of_winner("predict_proba")
+    decision_function = _method_of_winner("decision_function")
+    score_samples = _method_of_winner("score_samples")
+    predict_set = _method_of_winner("predict_set")
+    predict_interval = _method_of_winner("predict_interval")
 
     @available_if(_winner_has("score"))
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -288,15 +252,11 @@ class P2LSearch(ChargedSearch):
         data, count = data._replace(X=indexable(data.X)), len(candidates)
         around = around._replace(pipelines=(), n_candidates=count * around.n_candidates)
         # Read lazily: each task sees the best so far.
-        tasks = (
-            delayed(_try)(each, data, around, to_beat, self.rank_by)
-            for each in candidates
-        )
-        run = Parallel(
-            self.n_jobs, return_as="generator", pre_dispatch="n_jobs", batch_size=1
-        )
+        fit = partial(delayed(_try), data=data, around=around, rank_by=self.rank_by)
+        tasks = (fit(each, to_beat=to_beat) for each in candidates)
+        lazily = {"return_as": "generator", "pre_dispatch": "n_jobs", "batch_size": 1}
         with _isolation.progress_bar(self.verbose, "P2LSearch", " fits", count) as show:
-            for index, trial in enumerate(run(tasks)):
+            for index, trial in enumerate(Parallel(self.n_jobs, **lazily)(tasks)):
                 rows.append(trial.row(self.rank_by is not None))
                 errors += [trial.error] if trial.error else []
                 if trial.model and (best is None or trial.rank < best[1].rank):
@@ -344,9 +304,9 @@ def _try(
     start, model = time.perf_counter(), clone(model)
     try:
         with _isolation.holding_warnings() as own_warnings:
-            concerns = fit_estimator(model, data, around, to_beat)
+            concerns = fitting.fit_estimator(model, data, around, to_beat)
             key, report = _rank(model, data.X, data.y, rank_by)
-    except Abandoned:
+    except fitting.Abandoned:
         return _Trial("abandoned", time.perf_counter() - start)
     except Exception as error:
         if _isolation.is_out_of_memory(error):
@@ -356,13 +316,7 @@ def _try(
     return _Trial("fitted", time.perf_counter() - start, model, key, report, held)
 
 
-# How candidates are compared. Any rule may choose, and may read the certifying rows:
-# all candidates hold together.
-
-
-def _check_comparable(
-    estimator: P2LEstimator, points: list[dict[str, Any]], rank_by: Any
-) -> None:
+def _check_comparable(estimator: P2LEstimator, points: list[Any], rank_by: Any) -> None:
     """Refuse, before any fit, a grid whose candidates certify different claims."""
     # Before cloning: the copies of a callable loss need not compare equal.
     first, *others = (estimator.get_params(deep=False) | point for point in points)
@@ -381,9 +335,9 @@ def _check_comparable(
             )
 
 
-def _metric_of(rank_by: Any) -> Metric | None:
+def _metric_of(rank_by: Any) -> metrics.Metric | None:
     """Check the arguments of the report, and return its metric if that is built in."""
-    parameters = inspect.signature(certified_report).parameters.values()
+    parameters = inspect.signature(build.certified_report).parameters.values()
     known = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
     known.remove("predict")  # One function can't stand for every candidate.
     if not isinstance(rank_by, Mapping) or rank_by.keys() - set(known):
@@ -397,13 +351,14 @@ def _metric_of(rank_by: Any) -> Metric | None:
             "rank_by must give one claim, so it needs just one metric, and no by. "
             "For example: {'metrics': ['f1'], 'labels': ['sick']}."
         )
-    return METRICS.get(names[0]) if isinstance(names[0], str) else None
+    return metrics.METRICS.get(names[0]) if isinstance(names[0], str) else None
 
 
 def _rank(
     model: P2LEstimator, X: Any, y: Any, rank_by: Any
 ) -> tuple[tuple[float, ...], Report | None]:
     """Return a key that is smallest for the best candidate, and any report on it."""
+    # Any rule may choose, and may read certifying rows: all candidates hold together.
     fit = fit_of(model)
     if rank_by is None and fit.certificate.target_risk is None:
         return (fit.certificate.risk_bound,), None
@@ -411,7 +366,7 @@ def _rank(
         is_missed = fit.certificate.risk_bound == 1
         return (is_missed, _price_of_target(fit, X, np.asarray(y))), None
     # The candidate's certificate counts the others, so the report is at δ/G.
-    report = certified_report(model, X, y, **rank_by)
+    report = build.certified_report(model, X, y, **rank_by)
     if not are_one_claim(report.claims):
         raise ValueError(
             f"rank_by gives {len(report.claims)} claims, and a search needs one. Name "
@@ -421,7 +376,7 @@ def _rank(
     return (-claim.bound if claim.side == "lower" else claim.bound,), report
 
 
-def _price_of_target(fit: Fit, X: Any, y: NDArray[Any]) -> float:
+def _price_of_target(fit: Fit, X: Any, y: Array) -> float:
     """Return what a candidate gives up for its target, such as its interval's width."""
     certificate, rows, predictor = fit.certificate, fit.certifying, fit.predictor
     last = fit.last_round
@@ -452,7 +407,7 @@ def _price_of_target(fit: Fit, X: Any, y: NDArray[Any]) -> float:
     return (last.losses or [math.inf])[-1]
 
 
-def _mean(values: NDArray[Any]) -> float:
+def _mean(values: Array) -> float:
     values = values[~np.isnan(values)]
     return float(values.mean()) if len(values) else math.inf
 
@@ -465,10 +420,9 @@ def _random_rows(X: Any, rows: Positions) -> Any:
         cells = sample.tocoo()
         cells.row = generator.integers(_N_ROWS, size=cells.nnz, dtype=cells.row.dtype)
         return cells.tocsr()
-    if is_frame(sample):
-        drawn = [_draw(column, generator) for column in columns(sample)]
-        named = dict(zip(sample.columns, drawn, strict=True))
-        return sys.modules[library(sample)].DataFrame(named)
+    if _rows.is_frame(sample):
+        drawn = [_draw(column, generator) for column in _rows.columns(sample)]
+        return _rows.frame_like(sample, drawn)
     array = np.asarray(sample)
     if array.ndim < 2:
         raise ValueError(
@@ -480,7 +434,7 @@ def _random_rows(X: Any, rows: Positions) -> Any:
     return np.column_stack(drawn).reshape(array.shape)
 
 
-def _draw(column: NDArray[Any], generator: np.random.Generator) -> NDArray[Any]:
+def _draw(column: Array, generator: np.random.Generator) -> Array:
     """Shuffle a column, and spread half of its numbers evenly over their range.
 
     Shuffling breaks the ties between columns. The even half shows how much empty

@@ -1,6 +1,6 @@
 """What ``estimator_`` can be besides the base itself, and the cut-off that it applies.
 
-A fit makes these. They are not for direct use.
+A fit makes these. The constant ones stand in until the base can be fitted.
 """
 
 from bisect import bisect_left
@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, metadata_routing
 from sklearn.utils.metaestimators import available_if
 
-from p2l_sklearn._loop.split import Mask
+from p2l_sklearn._arrays import Array, Mask, Positions
 from p2l_sklearn._model import composite, outputs
 from p2l_sklearn._model.composite import addressed, copy_if_pipeline, is_net, parts
 from p2l_sklearn._rows import indexable, n_rows, plain_label
@@ -51,7 +50,7 @@ class Adapter(BaseEstimator):
             return getattr(self.estimator, name)
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
 
-    def _call(self, method: str, X: Any) -> NDArray[Any]:
+    def _call(self, method: str, X: Any) -> Array:
         X = self.prepare(X) if self.prepare else X
         return np.asarray(getattr(self.estimator, method)(X))
 
@@ -60,15 +59,15 @@ class Adapter(BaseEstimator):
 class AdaptedClassifier(ClassifierMixin, Adapter):
     """A classifier that was fitted on ``codes[i]`` in place of ``classes[i]``."""
 
-    classes: NDArray[Any]
-    codes: NDArray[np.intp]
+    classes: Array
+    codes: Positions
     prepare: Callable[[Any], Any] | None = None
 
     @property
-    def classes_(self) -> NDArray[Any]:
+    def classes_(self) -> Array:
         return self.classes
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Array:
         columns = outputs.columns_of(self._call("predict", X).ravel(), self.codes)
         if (columns < 0).any():  # A net can prefer an output that has no label yet.
             likeliest = self.predict_proba(X).argmax(axis=1)
@@ -76,14 +75,14 @@ class AdaptedClassifier(ClassifierMixin, Adapter):
         return self.classes[columns]
 
     @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
-    def predict_proba(self, X: Any) -> NDArray[Any]:
+    def predict_proba(self, X: Any) -> Array:
         return self.labelled(self._call("predict_proba", X))
 
     @available_if(lambda self: hasattr(self.estimator, "decision_function"))
-    def decision_function(self, X: Any) -> NDArray[Any]:
+    def decision_function(self, X: Any) -> Array:
         return self._call("decision_function", X)
 
-    def labelled(self, probabilities: NDArray[Any]) -> NDArray[Any]:
+    def labelled(self, probabilities: Array) -> Array:
         """Keep the columns that have a label, in the order of ``classes_``."""
         kept = probabilities[:, self.codes]
         if kept.shape == probabilities.shape:
@@ -99,7 +98,7 @@ class AdaptedRegressor(RegressorMixin, Adapter):
     row_shape: tuple[int, ...]
     prepare: Callable[[Any], Any]
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Array:
         predictions = self._call("predict", X)
         return predictions.reshape(len(predictions), *self.row_shape)
 
@@ -110,10 +109,10 @@ class AdaptedLabels(ClassifierMixin, Adapter):
 
     prepare: Callable[[Any], Any]
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Array:
         return np.asarray(outputs.by_label_and_value(self.predict_proba(X)).argmax(2))
 
-    def predict_proba(self, X: Any) -> NDArray[Any]:
+    def predict_proba(self, X: Any) -> Array:
         return self._call("predict_proba", X)
 
 
@@ -122,9 +121,9 @@ class WithConstantLabels(ClassifierMixin, Adapter):
     """Predicts ``values`` for the labels that were constant in the training list."""
 
     is_constant: Mask
-    values: NDArray[Any]
+    values: Array
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Array:
         found = outputs.predicted_labels(self.estimator, X)
         return np.where(self.is_constant, self.values, found)
 
@@ -139,7 +138,7 @@ class WithConstantLabels(ClassifierMixin, Adapter):
         return found
 
     @available_if(lambda self: hasattr(self.estimator, "decision_function"))
-    def decision_function(self, X: Any) -> NDArray[Any]:
+    def decision_function(self, X: Any) -> Array:
         """Return the base's scores, with the lowest or the highest for those labels."""
         found = self.estimator.decision_function(copy_if_pipeline(self.estimator, X))
         certain = np.where(self.values, _CERTAIN, -_CERTAIN)
@@ -185,7 +184,7 @@ class CutOffClassifier(ClassifierMixin, Adapter):
     loss: "OneClass"
     cut_off: float
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Array:
         label, found = self.loss.label, self.loss.read(self.estimator, X)
         predictions, known = found.predictions.ravel(), found.classes
         classes = np.unique([*predictions, label]) if known is None else known
@@ -200,11 +199,11 @@ class CutOffClassifier(ClassifierMixin, Adapter):
         return np.where(losses <= self.cut_off, y, otherwise)
 
     @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
-    def predict_proba(self, X: Any) -> NDArray[Any]:
+    def predict_proba(self, X: Any) -> Array:
         return self._call("predict_proba", X)
 
     @available_if(lambda self: hasattr(self.estimator, "decision_function"))
-    def decision_function(self, X: Any) -> NDArray[Any]:
+    def decision_function(self, X: Any) -> Array:
         return self._call("decision_function", X)
 
     def describe(self) -> CutOff:
@@ -262,14 +261,14 @@ class CutOffDetector(Adapter):
     def offset_(self) -> float:
         return -self.cut_off
 
-    def score_samples(self, X: Any) -> NDArray[Any]:
+    def score_samples(self, X: Any) -> Array:
         return self._call("score_samples", copy_if_pipeline(self.estimator, X)).ravel()
 
-    def decision_function(self, X: Any) -> NDArray[Any]:
+    def decision_function(self, X: Any) -> Array:
         """Return the scores less ``offset_``, in the loss's double precision."""
         return np.asarray(self.score_samples(X).astype(float) - self.offset_)
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Array:
         return np.where(self.score_samples(X).astype(float) >= self.offset_, 1, -1)
 
 
@@ -295,7 +294,7 @@ class QuantilePair(RegressorMixin, BaseEstimator):
             model.fit(copy_if_pipeline(model, X), y, **own)
         return self
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Array:
         ends = [each.predict(copy_if_pipeline(each, X)) for each in self.estimators_]
         return np.column_stack(ends)
 
@@ -321,25 +320,22 @@ class QuantilePair(RegressorMixin, BaseEstimator):
         return tags
 
 
-# The models that the loop starts from until the base estimator can be fitted.
-
-
 class ConstantClassifier(ClassifierMixin, BaseEstimator):
     """Predict the commonest label. Unlike a dummy, it can be fitted on no rows."""
 
-    def fit(self, X: Any, y: NDArray[Any]) -> Self:
+    def fit(self, X: Any, y: Array) -> Self:
         self.classes_, counts = np.unique(y, return_counts=True)
         self.shares_ = counts / max(1, len(y))
         return self
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Array:
         """With no labels, raise: every row fails."""
         return np.asarray(self.classes_[_repeat(self.shares_.argmax(), X)])
 
-    def predict_proba(self, X: Any) -> NDArray[Any]:
+    def predict_proba(self, X: Any) -> Array:
         return _repeat(self.shares_, X)
 
-    def decision_function(self, X: Any) -> NDArray[Any]:
+    def decision_function(self, X: Any) -> Array:
         shares = self.shares_
         return _repeat(shares[1] - shares[0] if len(shares) == 2 else shares, X)
 
@@ -347,25 +343,25 @@ class ConstantClassifier(ClassifierMixin, BaseEstimator):
 class ConstantLabels(ConstantClassifier):
     """Predict each label's commoner value, or none when fitted on no rows."""
 
-    def fit(self, X: Any, y: NDArray[Any]) -> Self:
+    def fit(self, X: Any, y: Array) -> Self:
         self.shares_ = y.sum(axis=0) / max(1, len(y))
         return self
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Array:
         return _repeat((self.shares_ > 0.5).astype(int), X)
 
-    def decision_function(self, X: Any) -> NDArray[Any]:
+    def decision_function(self, X: Any) -> Array:
         return _repeat(2 * self.shares_ - 1, X)
 
 
 class ConstantRegressor(RegressorMixin, BaseEstimator):
     """Predict the mean target, or zero when fitted on no rows."""
 
-    def fit(self, X: Any, y: NDArray[Any]) -> Self:
+    def fit(self, X: Any, y: Array) -> Self:
         self.constant_ = y.sum(axis=0, dtype=float) / max(1, len(y))
         return self
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Array:
         return _repeat(self.constant_, X)
 
 
@@ -375,9 +371,9 @@ class ConstantDetector(BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         return self
 
-    def score_samples(self, X: Any) -> NDArray[Any]:
+    def score_samples(self, X: Any) -> Array:
         return _repeat(0.0, X)
 
 
-def _repeat(value: Any, X: Any) -> NDArray[Any]:
+def _repeat(value: Any, X: Any) -> Array:
     return np.repeat(np.asarray(value)[None], n_rows(indexable(X)) or 0, axis=0)

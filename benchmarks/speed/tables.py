@@ -1,4 +1,4 @@
-"""What a certified fit costs on tables, in plain fits, and how that grows with rows."""
+"""What a certified fit costs on tables, in hold-outs, and how that grows with rows."""
 
 import warnings
 from collections.abc import Iterator
@@ -42,13 +42,14 @@ def problems() -> Iterator[Problem]:
     for size in (1500, 15_000):
         X, y = make_blobs(size, 10, centers=100, cluster_std=3, random_state=0)
         yield "SVC, 100 classes", SVC(), X, y
-    towns = rng.zipf(1.5, (1000, 1))
-    encoded = make_pipeline(OneHotEncoder(), LogisticRegression())
-    yield "Unknown categories", encoded, towns, towns[:, 0] % 2
+    for size in (1000, 6000):
+        towns = rng.zipf(1.5, (size, 1))
+        encoded = make_pipeline(OneHotEncoder(), LogisticRegression())
+        yield "Unknown categories", encoded, towns, towns[:, 0] % 2
 
 
 def measure(problem: Problem) -> dict[str, Any]:
-    """Time a plain fit, a hold-out's fit and predictions, and two certified fits."""
+    """Time a hold-out's fit and predictions, and two certified fits."""
     name, base, X, y = problem
     wrapper = P2LRegressor if y.dtype.kind == "f" else P2LClassifier
 
@@ -65,7 +66,6 @@ def measure(problem: Problem) -> dict[str, Any]:
 
     with warnings.catch_warnings(action="ignore"):
         held_out = median(hold_out)
-        plain = median(lambda _: clone(base).fit(X, y))
         default = median(lambda seed: wrapper(base, random_state=seed).fit(X, y))
         budget = median(
             lambda seed: wrapper(base, random_state=seed, **BUDGET).fit(X, y)
@@ -73,8 +73,7 @@ def measure(problem: Problem) -> dict[str, Any]:
     return {
         "Base": name,
         "Rows": f"{len(y):,}",
-        "Plain fit, s": f"{plain:.3g}",
-        "Hold-out": held_out / plain,
-        "Default": default / plain,
-        "Budget": budget / plain,
+        "Hold-out, s": f"{held_out:.3g}",
+        "Budget": budget / held_out,
+        "Default": default / held_out,
     }

@@ -24,7 +24,9 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
+from skorch import NeuralNetClassifier
 from threadpoolctl import threadpool_limits
+from torch import nn
 from xgboost import XGBClassifier
 
 from benchmarks.datasets import draw
@@ -34,7 +36,7 @@ from p2l_sklearn import P2LClassifier, P2LRegressor, P2LSearch
 from p2l_sklearn._fit import fitting, training, tuning
 from p2l_sklearn._loop import loop
 from p2l_sklearn._model import outputs
-from p2l_sklearn._refit import forest, kernel, learner, pipeline, refitter
+from p2l_sklearn._refit import forest, kernel, learner, net_training, pipeline, refitter
 
 
 def fit(base: Any, X: Any, y: Any, **params: Any) -> Callable[[], Any]:
@@ -47,6 +49,16 @@ def clean(n: int, width: int = 20) -> tuple[Any, Any]:
     """Return a table on which few rows are hard."""
     return make_classification(
         n, width, n_clusters_per_class=1, flip_y=0.001, class_sep=2, random_state=0
+    )
+
+
+def small_net(**params: Any) -> Any:
+    """Return a net for 20 columns, of the size that tables call for."""
+    return NeuralNetClassifier(
+        lambda: nn.Sequential(nn.Linear(20, 32), nn.ReLU(), nn.Linear(32, 2)),
+        criterion=nn.CrossEntropyLoss,
+        lr=0.1,
+        **params,
     )
 
 
@@ -93,6 +105,8 @@ def fits() -> dict[str, Callable[[], Any]]:
             towns,
             towns[:, 0] % 2,
         ),
+        "Net": fit(small_net(), *clean(10_000), refit_params={"max_epochs": 2}),
+        "Net, full batches": fit(small_net(batch_size=-1, max_epochs=200), *clean(500)),
         "A search": lambda: search.fit(images, digits),
     }
 
@@ -182,6 +196,18 @@ TRICKS = {
                 f(self, rows, len(rows)) if self.problem.templates.resumes else None
             ),
         ),
+    ),
+    "A net's batches are sliced": (
+        "Net",
+        patch.object(net_training, "_can_slice", lambda *_: False),
+    ),
+    "A net is scored in large batches": (
+        "Net",
+        patch.object(net_training, "_DEFAULT_BATCH_SIZE", 0),
+    ),
+    "A plain net skips skorch's records": (
+        "Net, full batches",
+        patch.object(net_training, "_is_plain", lambda _: False),
     ),
     "Losing candidates are abandoned": (
         "A search",

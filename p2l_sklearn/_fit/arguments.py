@@ -16,12 +16,12 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.validation import check_is_fitted
 
+from p2l_sklearn._arrays import Mask
 from p2l_sklearn._fit.inputs import Table, is_validation_data
 from p2l_sklearn._fit.record import P2LEstimator, base_of
-from p2l_sklearn._loop.split import Groups, Mask, Rows
-from p2l_sklearn._model import composite, tasks
+from p2l_sklearn._loop.split import Groups, Rows
+from p2l_sklearn._model import composite, losses, tasks
 from p2l_sklearn._model.composite import clone_any, is_net, last_step, parts, tags_of
-from p2l_sklearn._model.losses import Loss, OneClass
 from p2l_sklearn._model.tasks import MULTILABEL, OUTLIERS, Task
 from p2l_sklearn._rows import library, missing_among, n_rows
 from p2l_sklearn.wrappers import QuantilePair
@@ -60,6 +60,7 @@ _RULES: dict[str, tuple[Any, ...]] = {
     "threshold": ("a finite number or None", _is_number, None),
     "target_risk": (f"{_SHARE} 0.1 for 10%, or None", _is_probability, None),
     "delta": (f"{_SHARE} 0.05 for 95% confidence", _is_probability),
+    "precision": (f"{_SHARE} 0.9", _is_probability, None),
     "bound": ("'two-sided', 'one-sided' or 'focused'", *_BOUNDS),
     "pretrain_size": (
         "a share from 0 up to but not including 1, or a whole number of rows, "
@@ -135,7 +136,7 @@ def check_parameters(settings: P2LEstimator, task: Task) -> list[str]:
     return list(dict.fromkeys(caveats))
 
 
-def make_loss(settings: P2LEstimator, task: Task) -> Loss:
+def make_loss(settings: P2LEstimator, task: Task) -> losses.Loss:
     given, threshold = settings.loss, settings.decision_threshold
     name = getattr(given, "__name__", type(given).__name__)
     own = task.own_loss(settings.loss_name or f"loss {name}", function=given)
@@ -144,7 +145,7 @@ def make_loss(settings: P2LEstimator, task: Task) -> Loss:
         *_, last = composite.layers(settings.initial_estimator)
         threshold = -np.ravel(last.offset_)[0] if hasattr(last, "offset_") else None
     if settings.target_class is not None:
-        return OneClass(loss.name, None, loss.function, settings.target_class)
+        return losses.OneClass(loss.name, None, loss.function, settings.target_class)
     return replace(loss, threshold=None if threshold is None else float(threshold))
 
 
@@ -163,9 +164,8 @@ def _check_combination(settings: P2LEstimator, task: Task) -> None:
             "missed, such as 0.05."
         )
     if label is not None and settings.decision_threshold is not None:
-        raise ValueError(
-            "target_class finds its own cut-off. Leave decision_threshold at None."
-        )
+        remedy = "Leave decision_threshold at None."
+        raise ValueError(f"target_class finds its own cut-off. {remedy}")
     is_absolute = _is_among(loss, "auto", "absolute_error")
     if settings.scale_estimator is not None and not is_absolute:
         raise ValueError(
@@ -200,10 +200,8 @@ def _check_model(name: str, model: Any, task: Task, *needs: str) -> None:
         raise ValueError(f"{name}={model!r} has no {missing} method. {remedy}")
     kind = hasattr(model, "__sklearn_tags__") and get_tags(model).estimator_type
     if kind in ("classifier", "regressor") and kind != task.estimator_type:
-        raise ValueError(
-            f"{name}={type(model).__name__} is a {kind}. "
-            f"Wrap it in P2L{kind.capitalize()} instead."
-        )
+        remedy = f"Wrap it in P2L{kind.capitalize()} instead."
+        raise ValueError(f"{name}={type(model).__name__} is a {kind}. {remedy}")
     last, _ = last_step(model)
     if task is OUTLIERS and is_net(last):  # Nothing says what its criterion compares.
         raise ValueError(
@@ -330,10 +328,8 @@ def _shifts_predictions(name: str, last: Any) -> bool:
 
 def _check_weights(name: str, weights: Any, y: Any, task: Task) -> None:
     if (count := n_rows(weights)) not in (None, len(y)):
-        raise ValueError(
-            f"{name} has {count} entries for {len(y)} rows. "
-            "Pass one weight for each row."
-        )
+        remedy = "Pass one weight for each row."
+        raise ValueError(f"{name} has {count} entries for {len(y)} rows. {remedy}")
     if np.ndim(weights) == 1:
         weighted = task.classes(y[np.asarray(weights) != 0])
         if len(weighted) < min(2, len(task.classes(y))):

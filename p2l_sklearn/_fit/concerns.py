@@ -2,15 +2,13 @@
 
 import numpy as np
 
+from p2l_sklearn import bounds, planning
+from p2l_sklearn._fit import record, training
 from p2l_sklearn._fit.provenance import UNKNOWN_ROWS
-from p2l_sklearn._fit.record import Fit
-from p2l_sklearn._fit.training import EstimatorTrainee, Problem
 from p2l_sklearn._model.composite import final_estimator
 from p2l_sklearn._model.losses import AbsoluteError
 from p2l_sklearn._refit.forest import follows_weights
-from p2l_sklearn.bounds import share_of
 from p2l_sklearn.certificate import REGIONS, Certificate, Round, rounded_up
-from p2l_sklearn.planning import rows_needed
 
 _VACUOUS = 0.9  # A bound this high says next to nothing.
 _ENCODER_ADVICE = (
@@ -25,7 +23,7 @@ _RATIO = 10
 _EXACT = 1e-6  # An error this small, as a share of its output's spread, counts as none.
 
 
-def concerns(trainee: EstimatorTrainee, fit: Fit) -> list[str]:
+def concerns(trainee: training.EstimatorTrainee, fit: record.Fit) -> list[str]:
     """Say where the fit certifies less than the user will expect."""
     messages = [
         # Whoever passes initial_estimator vouches for it, so only readers need that.
@@ -40,7 +38,7 @@ def concerns(trainee: EstimatorTrainee, fit: Fit) -> list[str]:
     return list(filter(None, messages))
 
 
-def bias_warning(trainee: EstimatorTrainee) -> str:
+def bias_warning(trainee: training.EstimatorTrainee) -> str:
     """Return what ``predict_proba`` should say the first time, if anything."""
     templates, n_trained = trainee.problem.templates, len(trainee.trained_on)
     n_pretraining = len(trainee.problem.split.pretraining)
@@ -81,7 +79,7 @@ def raising_rows(error: Exception | None, history: list[Round], advice: str) -> 
     )
 
 
-def _refit_errors(trainee: EstimatorTrainee) -> str:
+def _refit_errors(trainee: training.EstimatorTrainee) -> str:
     notes = [raising_fits(trainee.refitter.errors, "fit(s) of the estimator", "model")]
     if trainee.refitter.is_constant:
         notes.append(
@@ -91,7 +89,7 @@ def _refit_errors(trainee: EstimatorTrainee) -> str:
     return "\n".join(filter(None, notes))
 
 
-def _forgotten_start(trainee: EstimatorTrainee, fit: Fit) -> str:
+def _forgotten_start(trainee: training.EstimatorTrainee, fit: record.Fit) -> str:
     if trainee.problem.templates.initial is None or len(fit.pretraining):
         return ""
     picked = sum(len(entry.picks) for entry in fit.history[:-1])
@@ -105,7 +103,7 @@ def _forgotten_start(trainee: EstimatorTrainee, fit: Fit) -> str:
     )
 
 
-def _shortfall(fit: Fit) -> str:
+def _shortfall(fit: record.Fit) -> str:
     """Say why, if the certificate says nothing or next to nothing."""
     certificate, target = fit.certificate, fit.certificate.target_risk
     if certificate.withdrawn:
@@ -114,10 +112,10 @@ def _shortfall(fit: Fit) -> str:
         return ""
     if target is not None and certificate.stop_reason == "too_few_rows":
         of_class = " of target_class" * (certificate.target_class is not None)
-        level = share_of(certificate.delta, certificate.n_candidates)
+        level = bounds.share_of(certificate.delta, certificate.n_candidates)
         return (
             f"Nothing is certified: target_risk={target} needs at least "
-            f"{rows_needed(target, level):.9g} certifying {certificate.unit}s"
+            f"{planning.rows_needed(target, level):.9g} certifying {certificate.unit}s"
             f"{of_class} at this confidence, and there are {certificate.n_samples}. "
             "Pass more rows, lower pretrain_size, or raise target_risk or delta."
         )
@@ -147,7 +145,7 @@ def _outcome(certificate: Certificate) -> str:
     return f"{missed}; {REGIONS.get(certificate.region or '')} is still certified."
 
 
-def _useless_cut_off(problem: Problem, fit: Fit) -> str:
+def _useless_cut_off(problem: training.Problem, fit: record.Fit) -> str:
     """Say why, if nearly all rows of the other classes get the target class."""
     label, cut_off = problem.settings.target_class, fit.threshold
     if label is None or cut_off is None or cut_off == np.inf:
@@ -179,7 +177,7 @@ def _useless_cut_off(problem: Problem, fit: Fit) -> str:
     )
 
 
-def _shared_width(trainee: EstimatorTrainee) -> str:
+def _shared_width(trainee: training.EstimatorTrainee) -> str:
     """Say so, if one output's typical error is ten times another's."""
     y, loss = trainee.problem.table.y, trainee.problem.loss
     rows = trainee.problem.split.pretraining[:_SAMPLE_SIZE]

@@ -7,25 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from p2l_sklearn import _isolation, _rows
-from p2l_sklearn._fingerprint import fingerprint, labels_fingerprint, row_hashes
-from p2l_sklearn._fit import arguments, provenance, record
-from p2l_sklearn._fit.arguments import FitArguments
+from p2l_sklearn import _fingerprint, _isolation, _rows, bounds, wrappers
+from p2l_sklearn._arrays import Floats, Positions
+from p2l_sklearn._fit import arguments, inputs, provenance, record, tuning
 from p2l_sklearn._fit.concerns import bias_warning, concerns
 from p2l_sklearn._fit.enclosing import Surroundings
-from p2l_sklearn._fit.inputs import check_rows, check_unusual_values, make_table
 from p2l_sklearn._fit.training import EstimatorTrainee, Problem
-from p2l_sklearn._fit.tuning import Forecasts, choose
 from p2l_sklearn._isolation import derive
 from p2l_sklearn._loop.loop import Goal, Outcome, Schedule, run
-from p2l_sklearn._loop.split import Positions, draw_split
-from p2l_sklearn._model import composite
-from p2l_sklearn._model.losses import AbsoluteError
-from p2l_sklearn._model.tasks import OUTLIERS
+from p2l_sklearn._loop.split import draw_split
+from p2l_sklearn._model import composite, losses, tasks
 from p2l_sklearn._refit.refitter import make_template, make_templates
-from p2l_sklearn.bounds import Floats, share_of
 from p2l_sklearn.certificate import Round
-from p2l_sklearn.wrappers import AdaptedRegressor
 
 _SAMPLE_SIZE = 32
 _WIDE = 100  # Columns.
@@ -44,7 +37,7 @@ class Abandoned(Exception):
 
 def fit_estimator(
     estimator: record.P2LEstimator,
-    given: FitArguments,
+    given: arguments.FitArguments,
     around: Surroundings,
     to_beat: float = math.inf,
 ) -> list[str]:
@@ -68,9 +61,9 @@ def fit_estimator(
     with _isolation.each_warning_once(), bar as show:
         trainee = EstimatorTrainee(problem, split)  # Pretrain.
         pretrain, learner = partial(EstimatorTrainee, problem), problem.templates.suited
-        forecasts = Forecasts(split, pretrain, trainee.count_failing, learner)
-        level = share_of(float(settings.delta), around.n_candidates)
-        goal, schedule = choose(settings, problem.loss, level, forecasts)
+        forecasts = tuning.Forecasts(split, pretrain, trainee.count_failing, learner)
+        level = bounds.share_of(float(settings.delta), around.n_candidates)
+        goal, schedule = tuning.choose(settings, problem.loss, level, forecasts)
         outcome = run(trainee, split.certifying, goal, schedule, on_round)  # Loop.
         fit = _record(trainee, goal, schedule, outcome)  # Certify.
         messages = concerns(trainee, fit)
@@ -80,7 +73,7 @@ def fit_estimator(
 
 
 def make_problem(
-    estimator: record.P2LEstimator, given: FitArguments, around: Surroundings
+    estimator: record.P2LEstimator, given: arguments.FitArguments, around: Surroundings
 ) -> Problem:
     """Check the parameters and the rows, split the rows, and fit any error scale."""
     given = given._replace(y=_rows.targets_of(given.X, given.y))
@@ -88,9 +81,9 @@ def make_problem(
     caveats = arguments.check_parameters(estimator, task)
     settings = record.settings_of(estimator)
     base, loss = record.base_of(settings, task), arguments.make_loss(settings, task)
-    X, y = check_rows(given.X, given.y, base, task)
+    X, y = inputs.check_rows(given.X, given.y, base, task)
     given = arguments.route(settings, base, given._replace(y=y))
-    table = make_table(X, y, given.params, settings, base)
+    table = inputs.make_table(X, y, given.params, settings, base)
     caveats += arguments.check_fit_params(table, given, estimator, task)
 
     seed, shuffle = _isolation.draw_seed(settings.random_state), settings.shuffle
@@ -101,10 +94,10 @@ def make_problem(
     split = draw_split(units, settings.pretrain_size, shuffle, derive(seed, 0), seen)
     initial = task.as_estimator(settings.initial_estimator)
     inherited, overlap = provenance.check_initial_rows(initial, table, split)
-    if task is OUTLIERS:  # Known outliers neither train nor certify.
+    if task is tasks.OUTLIERS:  # Known outliers neither train nor certify.
         split = replace(split, left_out=y == -1)
     ranked = split.within(loss.ranked(y))
-    if not ranked.n and task is OUTLIERS:
+    if not ranked.n and task is tasks.OUTLIERS:
         raise ValueError("y marks all certifying rows as outliers. Pass normal ones.")
     if not ranked.n:
         raise ValueError(
@@ -122,8 +115,8 @@ def make_problem(
     clones = [templates.first, templates.refit, settings.scale_estimator]
     caveats += provenance.trained_part_caveats(clones, table.params) + overlap
     if not arguments.only_certifies(settings):
-        check_unusual_values(table, split.pretraining, templates)
-    hashes, withdrawn = row_hashes(X, y), around.withdrawn
+        inputs.check_values(table, split.pretraining, templates)
+    hashes, withdrawn = _fingerprint.row_hashes(X, y), around.withdrawn
     is_unseen = np.ones(len(y), dtype=bool) if seen is None else ~seen
     if given.groups is None and not table.pairwise:
         copied, doubts = provenance.check_copies(table, hashes, task, is_unseen)
@@ -148,7 +141,7 @@ def make_problem(
             "target_class": _rows.plain_label(settings.target_class),
             "caveats": [*caveats, *around.caveats],
             "withdrawn": withdrawn,
-            "fingerprint": fingerprint(hashes),
+            "fingerprint": _fingerprint.fingerprint(hashes),
         },
     )
     if settings.scale_estimator is None:
@@ -180,7 +173,7 @@ def _record(
         sample_rows=sample,
         sample_losses=trainee.losses(sample).losses,
         known_rows=problem.known_rows,
-        labels_fingerprint=labels_fingerprint(problem.table.y),
+        labels_fingerprint=_fingerprint.labels_fingerprint(problem.table.y),
         is_polars=_rows.library(problem.table.X) == "polars",
         bias_warning=bias_warning(trainee),
     )
@@ -213,9 +206,9 @@ def _with_scale(problem: Problem, groups: Any) -> Problem:
         prepare = partial(_rows.with_categories, categories=known)
         with _isolation.global_seeds(derive(problem.seed, 4)):
             model.fit(prepare(X), y if tags.single_output else y[:, None], **params)
-        return AdaptedRegressor(model, (), prepare) if known else model
+        return wrappers.AdaptedRegressor(model, (), prepare) if known else model
 
-    loss = AbsoluteError("scaled error", problem.loss.threshold, floor=floor)
+    loss = losses.AbsoluteError("scaled error", problem.loss.threshold, floor=floor)
     scales, sizes = tuple(map(fit, (errors / units).T)), tuple(units.tolist())
     return replace(problem, loss=replace(loss, scales=scales, units=sizes))
 

@@ -7,15 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from p2l_sklearn import _rows
-from p2l_sklearn._fingerprint import are_equal
+from p2l_sklearn import _fingerprint, _rows
+from p2l_sklearn._arrays import Array, Mask, Positions
 from p2l_sklearn._fit.record import P2LEstimator
 from p2l_sklearn._isolation import Attempt, global_seeds, passing_on_interrupts
-from p2l_sklearn._loop.split import Mask, Positions
 from p2l_sklearn._model.composite import is_net, parts, steps_ahead, tags_of
 from p2l_sklearn._model.tasks import Task
 from p2l_sklearn._refit.refitter import Templates
@@ -38,7 +36,7 @@ class Table:
     """The user's rows, untouched."""
 
     X: Any
-    y: NDArray[Any]
+    y: Array
     params: dict[str, Any]
     pairwise: bool  # Whether X is a precomputed kernel.
 
@@ -79,7 +77,7 @@ def _copy(name: str, value: Any) -> Any:
     return value
 
 
-def check_rows(X: Any, y: Any, base: Any, task: Task) -> tuple[Any, NDArray[Any]]:
+def check_rows(X: Any, y: Any, base: Any, task: Task) -> tuple[Any, Array]:
     """Return X and y in forms whose rows can be taken."""
     if is_net(base) and isinstance(X, list | tuple) and len(X) != n_rows(y):
         counts = {n_rows(part) if hasattr(part, "shape") else -1 for part in X}
@@ -93,7 +91,7 @@ def check_rows(X: Any, y: Any, base: Any, task: Task) -> tuple[Any, NDArray[Any]
         )
     for part in filter(_rows.is_lazy, X.values() if isinstance(X, dict) else [X]):
         with global_seeds(0):  # Every row, as a transform may apply to few.
-            is_fixed = are_equal(part, part)
+            is_fixed = _fingerprint.are_equal(part, part)
         if not is_fixed:
             raise ValueError(
                 "X gives other values each time a row is read, as random augmentation "
@@ -105,7 +103,7 @@ def check_rows(X: Any, y: Any, base: Any, task: Task) -> tuple[Any, NDArray[Any]
 
 
 def make_table(
-    X: Any, y: NDArray[Any], params: dict[str, Any], settings: P2LEstimator, base: Any
+    X: Any, y: Array, params: dict[str, Any], settings: P2LEstimator, base: Any
 ) -> Table:
     is_kernel = tags_of(base).input_tags.pairwise
     for name in ("initial_estimator", "scale_estimator"):
@@ -149,9 +147,7 @@ def check_X(X: Any, base: Any) -> Any:
     return X
 
 
-def check_unusual_values(
-    table: Table, pretraining: Positions, templates: Templates
-) -> None:
+def check_values(table: Table, pretraining: Positions, templates: Templates) -> None:
     """Raise if X holds a NaN, an infinity or a pd.NA that the base can't take.
 
     Otherwise such a row would raise in pretraining under one seed, and merely count as
@@ -235,7 +231,7 @@ def _copy_cells(X: Any, cells: Positions, target: Any) -> Any:
     return own.asformat(target.format) if is_sparse else own
 
 
-def _number_columns(X: Any) -> Iterator[tuple[int, NDArray[Any]]]:
+def _number_columns(X: Any) -> Iterator[tuple[int, Array]]:
     """Yield columns with their first position, or at least where they are missing.
 
     Times and categories are slow to turn into an array, and hold no infinity.
@@ -251,11 +247,11 @@ def _number_columns(X: Any) -> Iterator[tuple[int, NDArray[Any]]]:
                 yield j, column[:, None]
 
 
-def _are(values: NDArray[Any], types: tuple[type, ...]) -> Any:
+def _are(values: Array, types: tuple[type, ...]) -> Any:
     return np.reshape([isinstance(value, types) for value in values.flat], values.shape)
 
 
-def _kinds(values: NDArray[Any], as_numbers: bool) -> dict[str, Mask]:
+def _kinds(values: Array, as_numbers: bool) -> dict[str, Mask]:
     masks: dict[str, Any] = {}
     if values.dtype == object:
         types = set(map(type, values.flat))

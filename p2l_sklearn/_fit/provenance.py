@@ -15,18 +15,15 @@ from inspect import getclosurevars, isfunction, ismethod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.stats import binom
 from sklearn.frozen import FrozenEstimator
 
-from p2l_sklearn import _fingerprint
-from p2l_sklearn._fingerprint import Hashes, cells_of, combine, row_hashes
+from p2l_sklearn import _fingerprint, _rows
+from p2l_sklearn._arrays import Array, Mask, Positions
 from p2l_sklearn._fit.inputs import Table
 from p2l_sklearn._fit.record import P2LEstimator, fit_of
-from p2l_sklearn._loop.split import Mask, Positions, Split
-from p2l_sklearn._model import composite
-from p2l_sklearn._model.tasks import CLASSIFICATION, REGRESSION, Task
-from p2l_sklearn._rows import has_columns, take
+from p2l_sklearn._loop.split import Split
+from p2l_sklearn._model import composite, tasks
 
 UNKNOWN_ROWS = (
     "This holds only if initial_estimator never saw the certifying rows, which can't "
@@ -104,7 +101,7 @@ def _used_by(part: Any) -> list[Any]:
 
 def check_initial_rows(
     initial: Any, table: Table, split: Split
-) -> tuple[Hashes, list[str]]:
+) -> tuple[_fingerprint.Hashes, list[str]]:
     """Refuse certifying rows that the initial model has seen, at any depth.
 
     Return the hashes of all rows that it is known to have seen, and any caveats.
@@ -153,7 +150,7 @@ def _compare(
     X = _with_its_columns(model, composite.transform(steps, table.X))
     if X is None or not len(fit.known_rows):
         return [_NOT_COMPARABLE]
-    by_value = row_hashes(X, y)
+    by_value = _fingerprint.row_hashes(X, y)
     hashes = fit.hash_rows(X, y) if fit.hash_rows else by_value
     is_known = np.isin(hashes, fit.known_rows)
     # That no hash matches is no proof where there is reason to think the values moved.
@@ -183,12 +180,12 @@ def _with_its_columns(model: P2LEstimator, X: Any) -> Any:
     if hasattr(model, "feature_names_in_") and hasattr(X, "columns"):
         names = model.feature_names_in_.tolist()
         return X[names] if set(names) <= set(X.columns) else None
-    if has_columns(X) and hasattr(model, "n_features_in_"):
+    if _rows.has_columns(X) and hasattr(model, "n_features_in_"):
         return X if X.shape[1] == model.n_features_in_ else None
     return X
 
 
-def _most_by_chance(known: Hashes, n_new: int) -> float:
+def _most_by_chance(known: _fingerprint.Hashes, n_new: int) -> float:
     """Return how many independent rows could well equal known ones.
 
     They do so about as often as the known rows equal each other.
@@ -200,7 +197,7 @@ def _most_by_chance(known: Hashes, n_new: int) -> float:
 
 
 def check_copies(
-    table: Table, hashes: Hashes, task: Task, is_unseen: Mask
+    table: Table, hashes: _fingerprint.Hashes, task: tasks.Task, is_unseen: Mask
 ) -> tuple[str | None, list[str]]:
     """Return why copied rows void the certificate, if they do, and any caveat."""
     _, rows, places, counts = np.unique(hashes, True, True, True)
@@ -210,7 +207,7 @@ def check_copies(
     if counts.max() == 1:
         return None, []
     strata = np.zeros(len(rows), dtype=int)
-    if task is CLASSIFICATION:
+    if task is tasks.CLASSIFICATION:
         strata = np.unique(table.y[rows], return_inverse=True)[1]
     # Chance gives no count above one to most rows, as appending a table to itself does.
     is_uniform = np.bincount(counts)[2:].max() > max(30, 0.6 * len(rows))
@@ -233,12 +230,12 @@ def _share_unexplained(table: Table, distinct: Positions, repeats: Mask) -> floa
     # They are sorted by their hashes, so the first are a random sample.
     sample, repeated = distinct[:_SAMPLE_SIZE], distinct[repeats][: _SAMPLE_SIZE // 4]
     rows = np.union1d(sample, repeated)
-    cells = cells_of(take(table.X, rows), _MOST_COLUMNS)
+    cells = _fingerprint.cells_of(_rows.take(table.X, rows), _MOST_COLUMNS)
     # Where equal rows of X differ in y, X is discrete, however rare its values look.
-    if len(rows) - len(np.unique(combine(cells))) > 0.05 * len(repeated):
+    if len(rows) - len(np.unique(_fingerprint.combine(cells))) > 0.05 * len(repeated):
         return 0.0
     log_chances, is_sampled = np.zeros(len(rows)), np.isin(rows, sample)
-    cells = np.hstack([cells, cells_of(table.y[rows], _MOST_COLUMNS)])
+    cells = np.hstack([cells, _fingerprint.cells_of(table.y[rows], _MOST_COLUMNS)])
     while cells.shape[1]:
         _, firsts, codes = np.unique(cells[:, 0], True, True)
         others = np.bincount(codes, is_sampled)[codes] - is_sampled
@@ -251,12 +248,12 @@ def _share_unexplained(table: Table, distinct: Positions, repeats: Mask) -> floa
     return float(np.mean(expected[np.isin(rows, repeated)] < _RARE))
 
 
-def check_order(y: NDArray[Any], task: Task, is_unseen: Mask) -> str | None:
+def check_order(y: Array, task: tasks.Task, is_unseen: Mask) -> str | None:
     """Return why ``shuffle=False`` voids the certificate, if y follows the order."""
     n = np.count_nonzero(is_unseen)
     positions = (np.arange(n) - (n - 1) / 2) / (n / np.sqrt(12))  # Of variance one.
     for column in y[is_unseen].reshape(n, -1).T:
-        if task is REGRESSION:
+        if task is tasks.REGRESSION:
             column = column > np.median(column)
         codes = np.unique(column, return_inverse=True)[1]
         counts = np.bincount(codes)

@@ -11,16 +11,14 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from p2l_sklearn import _rows, wrappers
+from p2l_sklearn._arrays import Floats, Positions
 from p2l_sklearn._fingerprint import Hashes
-from p2l_sklearn._loop.loop import Goal, Schedule
-from p2l_sklearn._loop.split import Positions
+from p2l_sklearn._loop.loop import Goal, RowLosses, Schedule
 from p2l_sklearn._model.composite import clone_any, copy_any
 from p2l_sklearn._model.predictor import Predictor
 from p2l_sklearn._model.tasks import Task
-from p2l_sklearn._rows import has_columns
-from p2l_sklearn.bounds import Floats
 from p2l_sklearn.certificate import Certificate, Round
-from p2l_sklearn.wrappers import Adapter
 
 STATE_VERSION = 4
 
@@ -71,6 +69,12 @@ class Fit:
     def could_refit(self) -> bool:
         """Whether the settings allowed a refit on picks, whatever the rows held."""
         return self.goal.most_refitted != 0 and not self.schedule.stop_reason(0, 0)
+
+    def judged(self, scored: RowLosses) -> RowLosses:
+        """Fail rows as the certificate does, by any threshold that was found too."""
+        if not self.predictor.loss.finds_threshold or self.threshold is None:
+            return scored
+        return RowLosses(scored.fails | (scored.losses > self.threshold), scored.losses)
 
 
 # The fields that an estimator also shows as public attributes.
@@ -138,7 +142,7 @@ def base_of(estimator: P2LEstimator, task: Task | None = None) -> Any:
     task = task or (fit.predictor.task if fit else estimator._task)
     if given is None:
         given = estimator.initial_estimator
-        while isinstance(given, FrozenEstimator | Adapter | ChargedSearch):
+        while isinstance(given, FrozenEstimator | wrappers.Adapter | ChargedSearch):
             given = given.estimator
         if isinstance(given, P2LEstimator):
             return base_of(given)
@@ -177,7 +181,7 @@ def fit_of(estimator: P2LEstimator) -> Fit:
 def keep_fit(estimator: P2LEstimator, fit: Fit, X: Any = None) -> None:
     """Store the record and X's columns as public attributes, ``certificate_`` last."""
     forget_fit(estimator)
-    if has_columns(X):
+    if _rows.has_columns(X):
         validate_data(estimator, X, skip_check_array=True)
     estimator._fit = fit
     estimator.estimator_ = fit.predictor.model

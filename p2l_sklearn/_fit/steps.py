@@ -22,20 +22,16 @@ from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 
-from p2l_sklearn import _rows
+from p2l_sklearn import _isolation, _rows, wrappers
+from p2l_sklearn._arrays import Positions
 from p2l_sklearn._fingerprint import are_equal
-from p2l_sklearn._fit import record
+from p2l_sklearn._fit import record, verify
 from p2l_sklearn._fit.arguments import FitArguments, check_parameters, make_loss
 from p2l_sklearn._fit.enclosing import Parent, Surroundings, surroundings_of
 from p2l_sklearn._fit.record import Fit, P2LEstimator
-from p2l_sklearn._fit.verify import digest_of_model
-from p2l_sklearn._isolation import Attempt, global_seeds, holding_warnings
-from p2l_sklearn._loop.split import Positions
-from p2l_sklearn._model import composite
+from p2l_sklearn._model import composite, losses
 from p2l_sklearn._model.composite import clone_any, is_safe_ahead, parts, transform
-from p2l_sklearn._model.losses import OneClass
 from p2l_sklearn._refit.refitter import follows_types
-from p2l_sklearn.wrappers import Adapter, CutOffClassifier, CutOffDetector
 
 Pipelines = Sequence[Parent]  # Outermost first.
 _PROBED_ROWS = 200
@@ -83,7 +79,7 @@ def _obstacle(pipelines: Pipelines, estimators: list[P2LEstimator]) -> str | Non
             return f"{kind.__name__} has a fit method of its own"
     if isinstance(X, Iterator):
         return "X is an iterator, which they have used up. Pass list(X)"
-    with Attempt() as attempt:
+    with _isolation.Attempt() as attempt:
         keeps_state = any(map(_keeps_state, parts(clone_any(steps))))
     if attempt.error or keeps_state:
         return "a clone of one can't be made, or keeps what it has learnt"
@@ -95,7 +91,7 @@ def _obstacle(pipelines: Pipelines, estimators: list[P2LEstimator]) -> str | Non
     X, y = _rows.indexable(X), _rows.indexable(y)
     rows = np.arange(_rows.n_rows(X) or 0)[:_PROBED_ROWS]
     gets_x = in_place and not isinstance(steps[0], ColumnTransformer)
-    with holding_warnings(), global_seeds(0):
+    with _isolation.holding_warnings(), _isolation.global_seeds(0):
         if gets_x or _changes_rows(pipelines, X, y, rows):
             return "one has changed X in place. Load X again, and have it copy X"
         even, odd = (_filled_in(pipelines, X, y, rows[i::2]) for i in (0, 1))
@@ -120,10 +116,8 @@ def _changes_rows(pipelines: Pipelines, X: Any, y: Any, rows: Positions) -> bool
     """
     steps, original = deepcopy(_steps_of(pipelines)), _rows.take(X, rows)
     sample = deepcopy(original)
-    with Attempt() as attempt:  # A column may be gone that the steps need.
-        first = steps[0]
-        while isinstance(first, Pipeline):
-            first = first.steps[0][1]
+    with _isolation.Attempt() as attempt:  # A column may be gone that the steps need.
+        first = composite.first_step(steps[0])
         is_own = hasattr(first, "get_params") and _rows.library(first) != "sklearn"
         has_learnt = is_own and vars(first).keys() - vars(clone_any(first)).keys()
         if has_learnt and transform([first], sample) is sample:
@@ -158,7 +152,7 @@ def _filled_in(pipelines: Pipelines, X: Any, y: Any, rows: Positions) -> str:
 
 
 def _try_fit(head: Pipeline, sample: Any, y: Any, rows: Positions) -> None:
-    with Attempt():
+    with _isolation.Attempt():
         head.fit(sample, None if y is None else _rows.take(y, rows))
 
 
@@ -216,9 +210,7 @@ def for_last_step(params: dict[str, Any], prefix: str) -> dict[str, Any]:
     return {k if k == "sample_weight" else prefix + k: v for k, v in params.items()}
 
 
-def hand_back(
-    whole: P2LEstimator, estimator: P2LEstimator, pipelines: Pipelines
-) -> None:
+def hand_back(whole: Any, estimator: P2LEstimator, pipelines: Pipelines) -> None:
     """Share out a finished fit between the Pipelines' own steps and the estimator."""
     if not pipelines:
         return
@@ -237,7 +229,7 @@ def hand_back(
     categories = _rows.categories_of(inputs) if raw else {}
     if raw:  # The Pipeline will hand its steps new rows with categories of their own.
         is_alike = False
-        with Attempt():
+        with _isolation.Attempt():
             as_scored = transform(steps, _rows.with_categories(deepcopy(X), raw))
             as_served = _rows.with_categories(transform(steps, deepcopy(X)), categories)
             is_alike = are_equal(as_scored, as_served) and not follows_types(steps, X)
@@ -245,7 +237,7 @@ def hand_back(
             why = "their output depends on which categories a column's type lists"
             raise refusal(why, steps, estimator)
     fit = _with_model(fit, last, estimator.loss, categories)
-    digest = digest_of_model(list(filter(composite.changes_new_rows, steps)))
+    digest = verify.digest_of_model(list(filter(composite.changes_new_rows, steps)))
     fit = replace(fit, steps_digest=digest, raw_categories=raw)
     record.keep_fit(estimator, replace(fit, prefix=_prefix(pipelines)), inputs)
 
@@ -254,14 +246,14 @@ def rejoined(estimator: P2LEstimator, steps: list[Any]) -> P2LEstimator:
     """Undo :func:`hand_back`: return an estimator that takes the raw rows."""
     fit = record.fit_of(estimator)
     steps = list(filter(composite.changes_new_rows, steps))
-    if digest_of_model(steps) != fit.steps_digest:
+    if verify.digest_of_model(steps) != fit.steps_digest:
         raise ValueError(
             "No certificate holds: the steps ahead of the P2L estimator are not as its "
             "fit left them. One was added, removed or fitted again, as by "
             "pipeline[:-1].fit_transform(X). Fit the whole Pipeline again."
         )
     model = fit.predictor.model
-    if isinstance(model, CutOffClassifier | CutOffDetector):
+    if isinstance(model, wrappers.CutOffClassifier | wrappers.CutOffDetector):
         model = copy(model)
         model.estimator = _joined(steps, model.estimator, fit)
     else:
@@ -282,8 +274,8 @@ def _joined(steps: list[Any], model: Any, fit: Fit) -> Any:
 def _with_model(fit: Fit, model: Any, given_loss: Any, categories: Any) -> Fit:
     function = given_loss if callable(given_loss) else None
     loss = replace(fit.predictor.loss, function=function)
-    if isinstance(model, CutOffClassifier):
-        model.loss = cast(OneClass, loss)
+    if isinstance(model, wrappers.CutOffClassifier):
+        model.loss = cast(losses.OneClass, loss)
     predictor = replace(fit.predictor, model=model, loss=loss, categories=categories)
     return replace(fit, predictor=predictor)
 
@@ -297,7 +289,7 @@ def _split(model: Any, depth: int) -> tuple[list[Any], Any]:
     """Part the earlier steps from a base that is itself this many Pipelines deep."""
     if _depth(model) <= depth:
         return [], model
-    if isinstance(model, Adapter):
+    if isinstance(model, wrappers.Adapter):
         model = copy(model)
         steps, model.estimator = _split(model.estimator, depth)
         return steps, model
@@ -306,7 +298,7 @@ def _split(model: Any, depth: int) -> tuple[list[Any], Any]:
 
 
 def _depth(model: Any) -> int:
-    if isinstance(model, Adapter):
+    if isinstance(model, wrappers.Adapter):
         return _depth(model.estimator)
     return 1 + _depth(model.steps[-1][1]) if isinstance(model, Pipeline) else 0
 

@@ -6,23 +6,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from p2l_sklearn import _rows
+from p2l_sklearn import _rows, certificate
+from p2l_sklearn._arrays import Array, Floats, Mask, Positions
 from p2l_sklearn._fingerprint import Hashes
 from p2l_sklearn._fit.inputs import Table
 from p2l_sklearn._fit.record import P2LEstimator
 from p2l_sklearn._isolation import derive, global_seeds, passing_on_interrupts
 from p2l_sklearn._loop.loop import Goal, Outcome, RowLosses, certificate_for, round_up
-from p2l_sklearn._loop.split import Mask, Positions, Split
+from p2l_sklearn._loop.split import Split
 from p2l_sklearn._model.composite import has_finite_scores, has_unknown_code
 from p2l_sklearn._model.losses import Loss, absolute_errors
 from p2l_sklearn._model.predictor import Predictor
 from p2l_sklearn._model.tasks import CLASSIFICATION, Task
 from p2l_sklearn._refit.learner import Learner
 from p2l_sklearn._refit.refitter import Refitter, Templates
-from p2l_sklearn.bounds import Floats
-from p2l_sklearn.certificate import Certificate
 
 _DEVIATIONS = 2.0  # Standard deviations, of a count of hard rows.
 
@@ -151,7 +149,7 @@ class EstimatorTrainee:
             predictor = self.predictor
             return _rows.map_rows(errors, X, rows, np.nan).reshape(len(rows), -1)
 
-    def certify(self, goal: Goal, outcome: Outcome) -> Certificate:
+    def certify(self, goal: Goal, outcome: Outcome) -> certificate.Certificate:
         """Write down what the run certifies."""
         loss = self.problem.loss
         region = loss.region(has_target=goal.size is not None)
@@ -266,7 +264,7 @@ class StandInWeights:
     weights come from n, the picks and the pretraining rows alone.
     """
 
-    def __init__(self, split: Split, strata: NDArray[np.generic], ranked: Mask) -> None:
+    def __init__(self, split: Split, strata: Array, ranked: Mask) -> None:
         """Take each row's class, and whether the loop may pick rows like it."""
         self._split, self._strata = split, strata
         self._is_ranked = ranked[split.pretraining_units]

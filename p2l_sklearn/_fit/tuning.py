@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from p2l_sklearn._isolation import Attempt
+from p2l_sklearn import _isolation, bounds
+from p2l_sklearn._arrays import Positions
 from p2l_sklearn._loop.loop import Goal, Schedule, Trainee, run
-from p2l_sklearn._loop.split import Positions, Split
+from p2l_sklearn._loop.split import Split
 from p2l_sklearn._model.losses import Loss, OutlierScore
 from p2l_sklearn._refit.learner import Learner
-from p2l_sklearn.bounds import target_size
 
 # A fit that finds its threshold refits on this share of its K picks. The rest absorb
 # the worst losses of the final model, which lowers the threshold.
@@ -66,7 +66,7 @@ class Forecasts:
         if len(units) >= _FEWEST_ROWS:
             held = np.arange(round(0.3 * len(units)))
             inner = replace(self.split, pretraining_units=units).inner(held)
-            with Attempt():  # So few rows may be too few for the base.
+            with _isolation.Attempt():  # So few rows may be too few for the base.
                 scored = self.pretrain(inner).losses(inner.certifying, all_losses=False)
                 return scored.n_failing / inner.n
         return 0.0
@@ -83,7 +83,7 @@ class Forecasts:
             most_picks=most and round(most * count / _FOLDS / self.split.n),
         )
         goal, picks = Goal(bound="one-sided"), 0
-        with Attempt():
+        with _isolation.Attempt():
             for fold in self.split.folds(_FOLDS):
                 outcome = run(self.pretrain(fold), fold.certifying, goal, faster)
                 picks += len(outcome.picks)
@@ -114,7 +114,7 @@ def choose(
         return goal(bound="budget", pick_budget=most, most_refitted=most), schedule
 
     target = float(target or (0.05 if isinstance(loss, OutlierScore) else 0.1))
-    size = target_size(target, n, level)
+    size = bounds.target_size(target, n, level)
     goal = partial(goal, bound="binomial", target_risk=target, size=size)
     if budget is None and not loss.finds_threshold:
         schedule = given or _open_ended(settings, forecasts)

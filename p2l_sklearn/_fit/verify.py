@@ -6,16 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-from p2l_sklearn._fingerprint import fingerprint, row_hashes
+from p2l_sklearn import _fingerprint, _rows, wrappers
+from p2l_sklearn._arrays import Array, Mask
 from p2l_sklearn._fit.inputs import check_X
 from p2l_sklearn._fit.record import Fit
 from p2l_sklearn._loop.loop import RowLosses, round_up
-from p2l_sklearn._loop.split import Mask
-from p2l_sklearn._rows import library, n_rows, targets_of
-from p2l_sklearn.wrappers import ConstantClassifier, CutOffClassifier, CutOffDetector
 
 # A single-precision model's last digits depend on which rows share a batch.
 RELATIVE_TOLERANCE = 1e-4
@@ -35,20 +32,20 @@ _LEARNT: dict[str, Any] = {
 }
 
 
-def are_same_rows(fit: Fit, X: Any, y: NDArray[Any]) -> bool | None:
+def are_same_rows(fit: Fit, X: Any, y: Array) -> bool | None:
     """Tell whether these are the fit's rows, in order. None if it kept no record."""
     if fit.certificate.fingerprint is None:
         return None
-    if not n_rows(X) == len(y) == fit.n_rows:
+    if not _rows.n_rows(X) == len(y) == fit.n_rows:
         return False
-    hashes = (fit.hash_rows or row_hashes)(X, y)
-    return fingerprint(hashes) == fit.certificate.fingerprint
+    hashes = (fit.hash_rows or _fingerprint.row_hashes)(X, y)
+    return _fingerprint.fingerprint(hashes) == fit.certificate.fingerprint
 
 
-def fitted_rows(fit: Fit, X: Any, y: Any) -> tuple[Any, NDArray[Any]]:
+def fitted_rows(fit: Fit, X: Any, y: Any) -> tuple[Any, Array]:
     """Return X and y as the fit read them, and refuse any other rows."""
-    X, y = check_X(fit.predictor.as_rows(X), fit.base), targets_of(X, y)
-    y = fit.predictor.task.check_y(y, fit.base, n_rows(X) or 0)
+    X, y = check_X(fit.predictor.as_rows(X), fit.base), _rows.targets_of(X, y)
+    y = fit.predictor.task.check_y(y, fit.base, _rows.n_rows(X) or 0)
     are_same = are_same_rows(fit, X, y)
     if are_same is None:
         raise ValueError(
@@ -65,22 +62,16 @@ def fitted_rows(fit: Fit, X: Any, y: Any) -> tuple[Any, NDArray[Any]]:
     return X, y
 
 
-def verified_losses(fit: Fit, X: Any, y: NDArray[Any]) -> RowLosses:
-    """Score ``fit.certifying``, and raise if the model has changed since its fit.
-
-    A row fails here as the certificate defines it, by any threshold that was found.
-    """
+def verified_losses(fit: Fit, X: Any, y: Array) -> RowLosses:
+    """Score ``fit.certifying``, and raise if the model has changed since its fit."""
     had_rows = len(fit.pretraining) or len(fit.history) > 1
-    if isinstance(fit.predictor.model, ConstantClassifier) and not had_rows:
+    if isinstance(fit.predictor.model, wrappers.ConstantClassifier) and not had_rows:
         raise ValueError(
             "The model was fitted on no rows, so there is nothing to report on. Raise "
             "pretrain_size or max_rounds, or pass a trained initial_estimator."
         )
     scored = fit.predictor.losses(X, y, fit.certifying)
-    found = scored
-    if fit.predictor.loss.finds_threshold and fit.threshold is not None:
-        found = RowLosses(scored.fails | (scored.losses > fit.threshold), scored.losses)
-    tolerance = rounding_tolerance(fit, X, y)
+    found, tolerance = fit.judged(scored), rounding_tolerance(fit, X, y)
     if not (
         _agrees_with_itself(fit, y)
         and _has_same_losses(fit, scored, tolerance)
@@ -93,7 +84,7 @@ def verified_losses(fit: Fit, X: Any, y: NDArray[Any]) -> RowLosses:
     return found
 
 
-def rounding_tolerance(fit: Fit, X: Any, y: NDArray[Any]) -> float:
+def rounding_tolerance(fit: Fit, X: Any, y: Array) -> float:
     """Measure how far this model's losses can be from the stored ones, by rounding."""
     stored = np.abs([*fit.sample_losses, *fit.last_round.losses])
     if not len(stored := stored[np.isfinite(stored)]):
@@ -103,7 +94,7 @@ def rounding_tolerance(fit: Fit, X: Any, y: NDArray[Any]) -> float:
     return min(allowance, _MOST_ROUNDING * float(np.median(stored)))
 
 
-def differ(stored: NDArray[Any], new: NDArray[Any], tolerance: float = 0.0) -> Mask:
+def differ(stored: Array, new: Array, tolerance: float = 0.0) -> Mask:
     """Mark the numbers that differ by more than rounding, at their typical size."""
     finite = np.abs(stored[np.isfinite(stored)])
     scale = np.median(finite) if finite.size else 0.0
@@ -112,9 +103,9 @@ def differ(stored: NDArray[Any], new: NDArray[Any], tolerance: float = 0.0) -> M
     return ~agree
 
 
-def _agrees_with_itself(fit: Fit, y: NDArray[Any]) -> bool:
+def _agrees_with_itself(fit: Fit, y: Array) -> bool:
     model, picks = fit.predictor.model, [r for each in fit.history for r in each.picks]
-    is_cut = isinstance(model, CutOffClassifier | CutOffDetector)
+    is_cut = isinstance(model, wrappers.CutOffClassifier | wrappers.CutOffDetector)
     n_ranked = np.count_nonzero(fit.predictor.loss.ranked(y[fit.certifying]))
     return bool(
         picks == fit.picks.tolist()
@@ -135,9 +126,7 @@ def _has_same_losses(fit: Fit, scored: RowLosses, tolerance: float) -> bool:
     return not differ(stored[is_known], round_up(now.losses)[is_known], tolerance).any()
 
 
-def _has_same_failures(
-    fit: Fit, scored: RowLosses, y: NDArray[Any], tolerance: float
-) -> bool:
+def _has_same_failures(fit: Fit, scored: RowLosses, y: Array, tolerance: float) -> bool:
     """Compare the rows that fail with the counts that the fit stored.
 
     Rounding may move a row near the threshold across it. On another machine, it may
@@ -182,7 +171,7 @@ def _contents(thing: Any) -> Any:
         return [thing[key] for key in thing.dtype.names or ()] or thing.ravel().tolist()
     if isinstance(thing, list | tuple) or sparse.issparse(thing):
         return sparse.find(thing) if sparse.issparse(thing) else thing
-    if library(thing) == "pandas" and hasattr(thing, "to_numpy"):
+    if _rows.library(thing) == "pandas" and hasattr(thing, "to_numpy"):
         return [np.asarray(thing)]
     if isinstance(thing, Mapping):
         keys = sorted((key for key in thing if thing[key] is not None), key=str)
@@ -194,5 +183,5 @@ def _contents(thing: Any) -> Any:
         if attribute in state or hasattr(type(thing), attribute):
             return [name, read(thing)]
     # Other objects may hold caches and counters, which predicting changes.
-    is_known = hasattr(thing, "get_params") or library(thing) == "sklearn"
+    is_known = hasattr(thing, "get_params") or _rows.library(thing) == "sklearn"
     return [name, state] if is_known else []

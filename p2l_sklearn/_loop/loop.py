@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from p2l_sklearn._loop.split import Mask, Positions, Split
-from p2l_sklearn.bounds import Floats
+from p2l_sklearn._arrays import Floats, Mask, Positions
+from p2l_sklearn._loop.split import Split
 from p2l_sklearn.certificate import Certificate, Round, library_versions
 
 

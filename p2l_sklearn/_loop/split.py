@@ -11,10 +11,8 @@ from functools import cached_property
 from numbers import Integral
 
 import numpy as np
-from numpy.typing import NDArray
 
-Positions = NDArray[np.intp]
-Mask = NDArray[np.bool_]
+from p2l_sklearn._arrays import Mask, Positions
 
 
 class Rows:

@@ -8,9 +8,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from p2l_sklearn._migrate.certificates import grid_budget_bound
 from p2l_sklearn._migrate.models import RECEIVERS
-from p2l_sklearn._migrate.reports import FORMULAS
+from p2l_sklearn._migrate.records import FORMULAS, grid_budget_bound
 from p2l_sklearn.bounds import TABLES
 from p2l_sklearn.report.claim import EARLIER_FORMULAS
 

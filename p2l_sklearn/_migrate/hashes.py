@@ -11,16 +11,16 @@ from typing import Any
 
 import joblib
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from p2l_sklearn import _fingerprint as today
+from p2l_sklearn._arrays import Array
 from p2l_sklearn._fingerprint import Hashes, _joined, combine, scramble
 from p2l_sklearn._fingerprint import _of_rows as of_sparse
 from p2l_sklearn._rows import chunks, columns, is_frame, is_missing, library
 
 
-def row_hashes_0_2_0(X: Any, y: NDArray[Any]) -> Hashes:
+def row_hashes_0_2_0(X: Any, y: Array) -> Hashes:
     return _joined([_of_rows(X), _of_rows(y)])
 
 
@@ -46,7 +46,7 @@ def _of_item(item: Any) -> int:
     return int(_of_rows(item[None])[0])
 
 
-def _cells(values: NDArray[Any]) -> Hashes:
+def _cells(values: Array) -> Hashes:
     """Return the bits of each entry. Zero gives zero, as a sparse matrix needs."""
     if values.dtype.kind in "mM":
         return values.astype(f"{values.dtype.kind}8[us]").astype(np.uint64)

@@ -12,24 +12,23 @@ from p2l_sklearn._fit.record import Fit, P2LEstimator, settings_of
 from p2l_sklearn._loop.loop import Goal, Schedule
 from p2l_sklearn._migrate.hashes import row_hashes_0_2_0
 from p2l_sklearn._model import losses, tasks
-from p2l_sklearn._model.losses import Loss
 from p2l_sklearn._model.predictor import Predictor
 
 State = dict[str, Any]
 
 
-def _own(kind: type[Loss], state: State) -> Loss:
+def _own(kind: type[losses.Loss], state: State) -> losses.Loss:
     function = state["function"]
     name = getattr(function, "__name__", type(function).__name__)
     return kind(state.get("given_name") or f"loss {name}", state["threshold"], function)
 
 
-def _built_in(task: tasks.Task, name: str, state: State) -> Loss:
+def _built_in(task: tasks.Task, name: str, state: State) -> losses.Loss:
     return replace(task.losses[name], threshold=state["threshold"])
 
 
 # Each class of loss that was stored, and how its state gives today's loss.
-_LOSSES: dict[str, Callable[[State], Loss]] = {
+_LOSSES: dict[str, Callable[[State], losses.Loss]] = {
     "Margin": partial(_built_in, tasks.CLASSIFICATION, "margin"),
     "CrossEntropy": partial(_built_in, tasks.CLASSIFICATION, "cross_entropy"),
     "LabelMargin": partial(_built_in, tasks.MULTILABEL, "margin"),
@@ -37,7 +36,7 @@ _LOSSES: dict[str, Callable[[State], Loss]] = {
     "AbsoluteError": partial(_built_in, tasks.REGRESSION, "auto"),
     "QuantileError": partial(_built_in, tasks.REGRESSION, "quantile"),
     "OutlierScore": partial(_built_in, tasks.OUTLIERS, "auto"),
-    "OwnLoss": partial(_own, Loss),
+    "OwnLoss": partial(_own, losses.Loss),
     "OwnClassLoss": partial(_own, losses.ClassLoss),
     "OwnLabelLoss": partial(_own, losses.LabelLoss),
     "OneClass": lambda s: losses.OneClass(
@@ -142,7 +141,7 @@ def _of_earlier(old: State, state: State, task: tasks.Task) -> State:
     }
 
 
-def _loss_of_0_1_0(old: Any, task: tasks.Task) -> Loss:
+def _loss_of_0_1_0(old: Any, task: tasks.Task) -> losses.Loss:
     state = {"threshold": old.threshold if math.isfinite(old.threshold) else None}
     if callable(old.function):
         return _own(task.own_loss, vars(old) | state)

@@ -68,6 +68,11 @@ def steps_ahead(model: Any) -> list[Any]:
     return [step for _, step in model.steps[:-1]] if isinstance(model, Pipeline) else []
 
 
+def first_step(model: Any) -> Any:
+    """Return the part of a Pipeline that is handed X."""
+    return first_step(model.steps[0][1]) if isinstance(model, Pipeline) else model
+
+
 def transform(steps: Iterable[Any], X: Any) -> Any:
     """Pass X through fitted steps.
 

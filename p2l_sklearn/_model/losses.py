@@ -5,22 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from p2l_sklearn import _rows, certificate
+from p2l_sklearn._arrays import Array, Floats, Mask, Positions
 from p2l_sklearn._isolation import Attempt, SetupError
 from p2l_sklearn._loop.loop import RowLosses, apply_threshold
-from p2l_sklearn._loop.split import Mask, Positions
+from p2l_sklearn._model import outputs as reading
 from p2l_sklearn._model.composite import copy_if_pipeline
-from p2l_sklearn._model.outputs import (
-    Outputs,
-    add_scores,
-    columns_of,
-    label_scores,
-    predicted_labels,
-)
-from p2l_sklearn._rows import take
-from p2l_sklearn.bounds import Floats
-from p2l_sklearn.certificate import rounded_up
+from p2l_sklearn._model.outputs import Outputs, add_scores, columns_of
 from p2l_sklearn.wrappers import ConstantRegressor, CutOffClassifier, CutOffDetector
 
 SINGLE = float(np.finfo(np.float32).eps)
@@ -51,11 +43,11 @@ class Loss:
         """Whether failure is undefined until the fit finds a threshold."""
         return self.threshold is None
 
-    def ranked(self, y: NDArray[Any]) -> Mask:
+    def ranked(self, y: Array) -> Mask:
         """Mark the rows that the loop may pick: a subgroup fixed in advance."""
         return np.ones(len(y), dtype=bool)
 
-    def predict(self, model: Any, X: Any) -> NDArray[Any]:
+    def predict(self, model: Any, X: Any) -> Array:
         """Return the predictions that this loss is about."""
         return np.asarray(model.predict(X))
 
@@ -63,14 +55,14 @@ class Loss:
         """Return the model's outputs that the loss needs."""
         return Outputs(np.asarray(model.predict(copy_if_pipeline(model, X))))
 
-    def losses(self, outputs: Any, y: NDArray[Any], model: Any, X: Any) -> Floats:
+    def losses(self, outputs: Any, y: Array, model: Any, X: Any) -> Floats:
         """Return each row's loss. NaN stands for one that can't be computed."""
         assert self.function is not None
         losses = self.function(model, copy_if_pipeline(model, X), y.copy())
         return one_for_each_row(losses, len(y), self.name)
 
     def of_outputs(
-        self, outputs: Any, y: NDArray[Any], model: Any = None, X: Any = None
+        self, outputs: Any, y: Array, model: Any = None, X: Any = None
     ) -> RowLosses:
         """Score rows whose outputs are at hand."""
         with np.errstate(all="ignore"):
@@ -80,9 +72,7 @@ class Loss:
             fails = fails | _is_wrong(outputs, y)
         return RowLosses(fails, losses)
 
-    def of_model(
-        self, model: Any, X: Any, y: NDArray[Any], all_losses: bool = True
-    ) -> RowLosses:
+    def of_model(self, model: Any, X: Any, y: Array, all_losses: bool) -> RowLosses:
         """Score rows through the model's own methods.
 
         Without ``all_losses``, a passing row's loss may be left at zero.
@@ -90,7 +80,7 @@ class Loss:
         outputs = None if self.function else self.read(model, X)
         return self.of_outputs(outputs, y, model, X)
 
-    def precision(self, model: Any, X: Any, y: NDArray[Any]) -> tuple[float, float]:
+    def precision(self, model: Any, X: Any, y: Array) -> tuple[float, float]:
         """Return the relative error of one operation, and the size of its operands."""
         epsilon = SINGLE
         with Attempt():  # A model may refuse so few rows, and then we assume the worst.
@@ -105,7 +95,7 @@ class Loss:
     def failure(self, threshold: float | None) -> str:
         """Say what a failing row does, to complete "a new row ..."."""
         is_finite = threshold is not None and threshold < np.inf
-        limit = rounded_up(threshold or 0.0) if is_finite else "infinity"
+        limit = certificate.rounded_up(threshold or 0.0) if is_finite else "infinity"
         article = "an" if self.name[:1] in "aeio" else "a"
         return f"has {article} {self.name} above {limit}"
 
@@ -147,12 +137,12 @@ class AbsoluteError(Loss):
     def reads_outputs_alone(self) -> bool:
         return not self.scales
 
-    def losses(self, outputs: Any, y: NDArray[Any], model: Any, X: Any) -> Floats:
+    def losses(self, outputs: Any, y: Array, model: Any, X: Any) -> Floats:
         errors = absolute_errors(outputs, y)
         scaled = errors / self._sizes(X) if self.scales else errors
         return np.asarray(scaled.max(axis=1))
 
-    def precision(self, model: Any, X: Any, y: NDArray[Any]) -> tuple[float, float]:
+    def precision(self, model: Any, X: Any, y: Array) -> tuple[float, float]:
         """An output's rounding error counts against its own smallest size."""
         scaled = y.reshape(len(y), -1) / np.multiply(self.units, self.floor)
         return super().precision(model, X, scaled)
@@ -177,12 +167,12 @@ class AbsoluteError(Loss):
 class QuantileError(Loss):
     """How far the target lies outside a lower and an upper column: negative inside."""
 
-    def predict(self, model: Any, X: Any) -> NDArray[Any]:
+    def predict(self, model: Any, X: Any) -> Array:
         """Return the midpoint."""
         lower, upper = _ends(model.predict(X), model)
         return (lower + upper) / 2
 
-    def losses(self, outputs: Any, y: NDArray[Any], model: Any, X: Any) -> Floats:
+    def losses(self, outputs: Any, y: Array, model: Any, X: Any) -> Floats:
         if y.size != len(y):
             message = "loss='quantile' takes one target. Fit one model for each."
             raise SetupError(message)
@@ -196,7 +186,7 @@ class QuantileError(Loss):
         return widened(*_ends(model.predict(X), model), largest)
 
 
-def absolute_errors(outputs: Outputs, y: NDArray[Any]) -> Floats:
+def absolute_errors(outputs: Outputs, y: Array) -> Floats:
     """Return the errors, rows by outputs."""
     errors = np.subtract(outputs.predictions.reshape(y.shape), y, dtype=float)
     return np.asarray(np.abs(errors), dtype=np.float64).reshape(len(y), -1)
@@ -239,7 +229,7 @@ class ClassLoss(Loss):
         best = ("decision_function",) if self.name == "margin" else ()
         return () if self.function else (*best, "predict_proba")
 
-    def predict(self, model: Any, X: Any) -> NDArray[Any]:
+    def predict(self, model: Any, X: Any) -> Array:
         return np.asarray(model.predict(X)).ravel()  # CatBoost gives a column.
 
     def read(self, model: Any, X: Any, predictions: Any = None) -> Outputs:
@@ -247,7 +237,7 @@ class ClassLoss(Loss):
             predictions = self.predict(model, copy_if_pipeline(model, X))
         return add_scores(predictions, model, X, self.methods)
 
-    def losses(self, outputs: Any, y: NDArray[Any], model: Any, X: Any) -> Floats:
+    def losses(self, outputs: Any, y: Array, model: Any, X: Any) -> Floats:
         """Return the losses, which are infinite for labels unknown to the model."""
         classes = outputs.classes
         own = np.zeros(len(y), np.intp) if classes is None else columns_of(y, classes)
@@ -261,9 +251,7 @@ class ClassLoss(Loss):
             losses -= is_lone and self.name == "margin"
         return np.where(own < 0, np.inf, losses)
 
-    def of_model(
-        self, model: Any, X: Any, y: NDArray[Any], all_losses: bool = True
-    ) -> RowLosses:
+    def of_model(self, model: Any, X: Any, y: Array, all_losses: bool) -> RowLosses:
         if all_losses or self.threshold is not None:
             return self.of_outputs(self.read(model, X), y, model, X)
         # Scoring only the wrong rows nearly halves the work where predict is slow.
@@ -271,12 +259,12 @@ class ClassLoss(Loss):
         fails = _is_wrong(Outputs(predictions), y)
         wrong, losses = np.flatnonzero(fails), np.zeros(len(fails))
         if len(wrong):
-            X_wrong = take(X, wrong)
+            X_wrong = _rows.take(X, wrong)
             outputs = self.read(model, X_wrong, predictions[wrong])
             losses[wrong] = self.of_outputs(outputs, y[wrong], model, X_wrong).losses
         return RowLosses(fails, losses)
 
-    def precision(self, model: Any, X: Any, y: NDArray[Any]) -> tuple[float, float]:
+    def precision(self, model: Any, X: Any, y: Array) -> tuple[float, float]:
         return 4 * SINGLE, 1.0  # Assume a few steps in single precision.
 
     def failure(self, threshold: float | None) -> str:
@@ -286,16 +274,14 @@ class ClassLoss(Loss):
     def region(self, has_target: bool) -> str | None:
         return "set" if has_target else None  # The K-th pick gives their threshold.
 
-    def sets(self, model: Any, X: Any, classes: NDArray[Any], largest: float) -> Mask:
+    def sets(self, model: Any, X: Any, classes: Array, largest: float) -> Mask:
         """Mark the prediction, and each class whose loss is at most ``largest``."""
         outputs = self.read(model, X)
         count = len(outputs.predictions)
         if largest == np.inf:
             return np.ones((count, len(classes)), dtype=bool)
-        losses = [
-            self.of_outputs(outputs, classes[np.full(count, column)], model, X).losses
-            for column in range(len(classes))
-        ]
+        each = np.repeat(classes[:, None], count, axis=1)
+        losses = [self.of_outputs(outputs, y, model, X).losses for y in each]
         predicted = outputs.predictions.reshape(-1, 1) == classes
         return np.asarray((np.column_stack(losses) <= largest) | predicted)
 
@@ -310,7 +296,7 @@ class ClassLoss(Loss):
         return np.asarray(others.max(axis=1) - scores[rows, own])
 
 
-def _is_wrong(outputs: Outputs, y: NDArray[Any]) -> Mask:
+def _is_wrong(outputs: Outputs, y: Array) -> Mask:
     differs = outputs.predictions.reshape(y.shape) != y
     return np.asarray(differs.reshape(len(y), -1).any(axis=1))
 
@@ -320,15 +306,15 @@ class LabelLoss(ClassLoss):
 
     wrong = "has a wrong label"
 
-    def predict(self, model: Any, X: Any) -> NDArray[Any]:
-        return predicted_labels(model, X)
+    def predict(self, model: Any, X: Any) -> Array:
+        return reading.predicted_labels(model, X)
 
     def read(self, model: Any, X: Any, predictions: Any = None) -> Outputs:
         """Return the predictions, and any scores with shape (rows, labels, 2)."""
         predictions = self.predict(model, X) if predictions is None else predictions
-        return Outputs(predictions, scores=label_scores(model, X, self.methods))
+        return Outputs(predictions, scores=reading.label_scores(model, X, self.methods))
 
-    def losses(self, outputs: Any, y: NDArray[Any], model: Any, X: Any) -> Floats:
+    def losses(self, outputs: Any, y: Array, model: Any, X: Any) -> Floats:
         if self.function:
             return Loss.losses(self, outputs, y, model, X)
         return np.asarray(self._by_label(outputs, y).max(axis=1))
@@ -337,7 +323,7 @@ class LabelLoss(ClassLoss):
         # The user's loss for a whole row says nothing about a single label.
         return None if self.function else super().region(has_target)
 
-    def sets(self, model: Any, X: Any, classes: NDArray[Any], largest: float) -> Mask:
+    def sets(self, model: Any, X: Any, classes: Array, largest: float) -> Mask:
         """Mark the predicted labels, and each whose own loss as a 1 is small enough.
 
         A row that was not ranked among the picks is either predicted rightly, or has
@@ -348,7 +334,7 @@ class LabelLoss(ClassLoss):
             losses = self._by_label(outputs, np.ones_like(outputs.predictions))
         return np.asarray(~(losses > largest) | (outputs.predictions == 1))
 
-    def _by_label(self, outputs: Outputs, y: NDArray[Any]) -> Floats:
+    def _by_label(self, outputs: Outputs, y: Array) -> Floats:
         if outputs.scores is None:
             return np.asarray(outputs.predictions != y, dtype=float)
         losses = self._of_scores(outputs.scores.reshape(y.size, 2), y.ravel())
@@ -362,15 +348,13 @@ class OneClass(ClassLoss):
     label: Any = None
     fails_if_wrong, finds_threshold = False, True
 
-    def ranked(self, y: NDArray[Any]) -> Mask:
+    def ranked(self, y: Array) -> Mask:
         return np.asarray(y == self.label)
 
-    def of_model(
-        self, model: Any, X: Any, y: NDArray[Any], all_losses: bool = True
-    ) -> RowLosses:
+    def of_model(self, model: Any, X: Any, y: Array, all_losses: bool) -> RowLosses:
         """Score rows by the model from before the cut-off."""
         is_cut = isinstance(model, CutOffClassifier)
-        return super().of_model(model.estimator if is_cut else model, X, y)
+        return super().of_model(model.estimator if is_cut else model, X, y, True)
 
     def certified_model(self, model: Any, threshold: float | None) -> Any:
         if threshold is None or threshold == np.inf:  # No cut-off can be certified.
@@ -387,13 +371,13 @@ class OneClass(ClassLoss):
 class OutlierScore(Loss):
     """Minus ``score_samples``. The base's own ``predict`` plays no part."""
 
-    def ranked(self, y: NDArray[Any]) -> Mask:
+    def ranked(self, y: Array) -> Mask:
         return np.asarray(y == 1)
 
     def read(self, model: Any, X: Any) -> Outputs:
         return Outputs(np.ravel(model.score_samples(copy_if_pipeline(model, X))))
 
-    def losses(self, outputs: Any, y: NDArray[Any], model: Any, X: Any) -> Floats:
+    def losses(self, outputs: Any, y: Array, model: Any, X: Any) -> Floats:
         return np.asarray(-outputs.predictions.reshape(len(y)).astype(float))
 
     def certified_model(self, model: Any, threshold: float | None) -> Any:

@@ -5,13 +5,11 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.svm import SVC
 
-from p2l_sklearn._loop.split import Positions
+from p2l_sklearn._arrays import Array, Floats, Positions
 from p2l_sklearn._model import composite
-from p2l_sklearn.bounds import Floats
 
 MANY = 15  # With more classes, SVC's loop over their pairs costs more than its kernel.
 
@@ -23,14 +21,12 @@ class Outputs(NamedTuple):
     signed score for the second of two. They are None if the model gives none.
     """
 
-    predictions: NDArray[Any]
-    classes: NDArray[Any] | None = None
+    predictions: Array
+    classes: Array | None = None
     scores: Floats | None = None
 
 
-def add_scores(
-    predictions: NDArray[Any], model: Any, X: Any, methods: tuple[str, ...]
-) -> Outputs:
+def add_scores(predictions: Array, model: Any, X: Any, methods: Any) -> Outputs:
     """Add the scores from the first of these methods that the model has."""
     classes = getattr(model, "classes_", None)
     method = next((name for name in methods if hasattr(model, name)), None)
@@ -60,7 +56,7 @@ def _is_one_vs_one(innermost: Any) -> bool:
     return getattr(innermost, "decision_function_shape", None) == "ovo"
 
 
-def columns_of(labels: NDArray[Any], classes: NDArray[Any]) -> Positions:
+def columns_of(labels: Array, classes: Array) -> Positions:
     """Return each label's position among the classes, or -1."""
     columns = np.full(len(labels), -1, dtype=np.intp)
     for column, label in enumerate(classes):
@@ -86,11 +82,8 @@ def worst_pairwise_scores(pairs: Floats, n_classes: int) -> Floats:
     return scores
 
 
-# Several labels for each row.
-
-
-def predicted_labels(model: Any, X: Any) -> NDArray[Any]:
-    """Return ``predict`` as a dense matrix of 0 and 1."""
+def predicted_labels(model: Any, X: Any) -> Array:
+    """Return ``predict`` for several labels, as a dense matrix of 0 and 1."""
     found = model.predict(composite.copy_if_pipeline(model, X))
     found = found.toarray() if sparse.issparse(found) else np.asarray(found)
     return np.asarray(found == 1, dtype=int)
@@ -135,12 +128,9 @@ def by_label_and_value(probabilities: Any) -> Floats:
     return np.stack([1 - found, found], axis=2)
 
 
-# A class that occurs only in unpicked certifying rows must not reach the model. It
-# still has a column in the output, as scikit-learn expects.
-
-
-def probabilities_by_class(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[Any]:
+def probabilities_by_class(model: Any, X: Any, classes: Array) -> Array:
     """Return ``predict_proba``, with zero for each class that the model never saw."""
+    # A class that only unpicked rows have must not reach it, but still gets a column.
     probabilities = np.asarray(model.predict_proba(X))
     known = _known_columns(model, classes)
     if len(known) == 1:  # Some models give two columns for one class.
@@ -148,7 +138,7 @@ def probabilities_by_class(model: Any, X: Any, classes: NDArray[Any]) -> NDArray
     return _widen(probabilities, known, len(classes), fill=0.0)
 
 
-def scores_by_class(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[Any]:
+def scores_by_class(model: Any, X: Any, classes: Array) -> Array:
     """Return ``decision_function``, with the lowest score for each unseen class."""
     scores = np.asarray(model.decision_function(X))
     known, count = _known_columns(model, classes), len(classes)
@@ -166,17 +156,17 @@ def scores_by_class(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[Any]:
     return _widen(scores, known, count, fill=np.finfo(np.float32).min)
 
 
-def _known_columns(model: Any, classes: NDArray[Any]) -> Positions:
+def _known_columns(model: Any, classes: Array) -> Positions:
     return columns_of(np.asarray(getattr(model, "classes_", classes)), classes)
 
 
-def _widen(values: Any, known: Positions, count: int, fill: Any) -> NDArray[Any]:
+def _widen(values: Any, known: Positions, count: int, fill: Any) -> Array:
     wide = np.full((len(values), count), fill, dtype=values.dtype)
     wide[:, known] = values
     return wide
 
 
-def _all_pairs(scores: NDArray[Any], known: Positions, count: int) -> NDArray[Any]:
+def _all_pairs(scores: Array, known: Positions, count: int) -> Array:
     """Add the one-against-one scores of unseen classes, which lose to any other."""
     given = dict(zip(combinations(known, 2), scores.T, strict=False))
     wins, pairs = np.ones(len(scores)), combinations(range(count), 2)

@@ -10,18 +10,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-from p2l_sklearn import _rows
-from p2l_sklearn._isolation import Attempt, SetupError
+from p2l_sklearn import _isolation, _rows
+from p2l_sklearn._arrays import Array, Floats, Mask, Positions
 from p2l_sklearn._loop.loop import RowLosses
-from p2l_sklearn._loop.split import Mask, Positions
-from p2l_sklearn._model import outputs
+from p2l_sklearn._model import outputs, tasks
 from p2l_sklearn._model.losses import ClassLoss, Loss
-from p2l_sklearn._model.tasks import CLASSIFICATION, MULTILABEL, TASKS, Task
 from p2l_sklearn._rows import OnError, gather_losses, skip_failing_rows, take
-from p2l_sklearn.bounds import Floats
 
 _BATCH, _ROWS_ALONE = (16, 1024), 4  # To check that a model treats each row on its own.
 
@@ -39,7 +35,7 @@ class Predictor:
     model: Any  # The estimator's ``estimator_``.
     kernel_rows: Positions | None = None  # With a precomputed kernel: those trained on.
     # Of the output columns. Empty for a regressor.
-    classes: NDArray[Any] = field(default_factory=lambda: np.empty(0))
+    classes: Array = field(default_factory=lambda: np.empty(0))
     region_threshold: float | None = None  # None if no finite one is certified.
     # A categorical column's type lists the values of all rows, picked or not. So a
     # model that can read types is shown only those that it was trained on.
@@ -47,8 +43,8 @@ class Predictor:
     has_several_inputs: bool = False  # Whether a list holds a net's inputs, not rows.
 
     @property
-    def task(self) -> Task:
-        return TASKS[self.task_name]
+    def task(self) -> tasks.Task:
+        return tasks.TASKS[self.task_name]
 
     def as_rows(self, X: Any) -> Any:
         """Return X in a form whose rows can be counted and taken."""
@@ -62,7 +58,7 @@ class Predictor:
         kernel = _rows.indexable(X) if sparse.issparse(X) else np.asarray(X)
         return kernel[:, self.kernel_rows]
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Array:
         return self.loss.predict(self.model, self.inputs(X))
 
     def predict_set(self, X: Any) -> Mask:
@@ -74,22 +70,22 @@ class Predictor:
         return self.loss.interval(self.model, self.inputs(X), self._largest)
 
     def predict_proba(self, X: Any) -> Any:
-        if self.task is MULTILABEL:
+        if self.task is tasks.MULTILABEL:
             return outputs.own_probabilities(self.model, self.inputs(X))
         return outputs.probabilities_by_class(self.model, self.inputs(X), self.classes)
 
-    def decision_function(self, X: Any) -> NDArray[Any]:
-        if self.task is CLASSIFICATION:
+    def decision_function(self, X: Any) -> Array:
+        if self.task is tasks.CLASSIFICATION:
             return outputs.scores_by_class(self.model, self.inputs(X), self.classes)
         return np.asarray(self.model.decision_function(self.inputs(X)))
 
-    def score_samples(self, X: Any) -> NDArray[Any]:
+    def score_samples(self, X: Any) -> Array:
         return np.asarray(self.model.score_samples(self.inputs(X)))
 
     def losses(
         self,
         X: Any,
-        y: NDArray[Any],
+        y: Array,
         rows: Positions,
         all_losses: bool = True,
         batches: Iterable[Positions] | None = None,
@@ -101,7 +97,7 @@ class Predictor:
         return gather_losses(list(skip_failing_rows(score, batches, on_error)), rows)
 
     def rounding_allowance(
-        self, X: Any, y: NDArray[Any], rows: Positions, loss: float, typical: Positions
+        self, X: Any, y: Array, rows: Positions, loss: float, typical: Positions
     ) -> float:
         """Return what another batch could add to a loss near that of these rows."""
         sample = self.inputs(take(X, rows[:4]))
@@ -133,7 +129,7 @@ class Predictor:
             read = partial(numbers, model)
             for batch, together in skip_failing_rows(read, [rows[:size]]):
                 if _differs_apart(read, batch, together):
-                    raise SetupError(
+                    raise _isolation.SetupError(
                         "No certificate holds: the estimator's output for a row "
                         "changes with the other rows in the batch. Look for a function "
                         "such as X - X.mean(0) or a BatchNorm without running "
@@ -176,7 +172,7 @@ def _differs_apart(numbers: Any, batch: Positions, together: Floats) -> bool:
     # Rounding follows a batch's shape. So a row among copies of itself, in a batch as
     # large, has a strict limit. Extreme rows show most, as where a score is a rank.
     for row in np.flatnonzero(is_finite)[[usual[:, 0].argmin(), usual[:, 0].argmax()]]:
-        with Attempt():
+        with _isolation.Attempt():
             change = numbers(np.full_like(batch, batch[row]))[row] - together[row]
             if not (np.abs(change) <= 0.01 * spread + 1e-4 * size + 4 * noise).all():
                 return True

@@ -5,19 +5,18 @@ from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.ensemble import IsolationForest
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC, SVR
 from sklearn.utils import column_or_1d
 
-from p2l_sklearn import wrappers
+from p2l_sklearn import _rows, wrappers
+from p2l_sklearn._arrays import Array
 from p2l_sklearn._model import losses
 from p2l_sklearn._model.composite import final_estimator, is_net, tags_of
 from p2l_sklearn._model.losses import AbsoluteError, ClassLoss, LabelLoss, Loss
 from p2l_sklearn._model.outputs import columns_of
-from p2l_sklearn._rows import missing_among
 
 
 class Task(NamedTuple):
@@ -27,21 +26,21 @@ class Task(NamedTuple):
     estimator_type: str  # As in scikit-learn's tags.
     default_estimator: Callable[[], Any]
     constant_model: type  # It can be fitted on any rows, or on none.
-    check_y: Callable[[Any, Any, int], NDArray[Any]]  # Of y, the base and X's length.
+    check_y: Callable[[Any, Any, int], Array]  # Of y, the base and X's length.
     losses: Mapping[str, Loss]  # By their names as ``loss=``.
     own_loss: type[Loss] = Loss  # What wraps a function of the user's.
     method: str = "predict"  # What a fitted base must have.
 
-    def classes(self, y: Any) -> NDArray[Any]:
+    def classes(self, y: Any) -> Array:
         """Return the sorted classes in y, or none unless each row has just one."""
         return np.unique(y) if self is CLASSIFICATION else np.empty(0)
 
-    def classes_of(self, model: Any) -> NDArray[Any]:
+    def classes_of(self, model: Any) -> Array:
         """Return those of :meth:`classes` that a fitted model knows."""
         known = getattr(model, "classes_", []) if self is CLASSIFICATION else []
         return np.asarray(known)
 
-    def output_classes(self, y: NDArray[Any], model: Any) -> NDArray[Any]:
+    def output_classes(self, y: Array, model: Any) -> Array:
         """Return the classes by which a fitted model's output columns are arranged."""
         if self is MULTILABEL:  # 0 and 1 for each label, whichever of them occur.
             return np.tile([0, 1], (y.shape[1], 1))
@@ -62,25 +61,23 @@ class Task(NamedTuple):
         return wrappers.QuantilePair(*given) if may and len(given) == 2 else given
 
 
-def _check_classes(y: Any, base: Any, n_rows: int) -> NDArray[Any]:
+def _check_classes(y: Any, base: Any, n_rows: int) -> Array:
     values = _complete_array(y)
     if values.shape[1:] not in ((), (1,)):
         raise ValueError(
             f"y has shape {values.shape}. Pass a 1d array of classes, or a matrix "
             "of 0 and 1 with a column for each label."
         )
-    labels: NDArray[Any] = column_or_1d(values, warn=True)
+    labels: Array = column_or_1d(values, warn=True)
     if labels.dtype.kind == "f" and (labels != np.round(labels)).any():
-        raise ValueError(
-            "Unknown label type: y is continuous, but a classifier needs classes. "
-            "Use P2LRegressor."
-        )
+        cause = "Unknown label type: y is continuous, but a classifier needs classes"
+        raise ValueError(f"{cause}. Use P2LRegressor.")
     if labels.dtype == object and len({isinstance(v, str) for v in labels}) > 1:
         raise ValueError("y mixes strings with other labels. Convert it to one type.")
     return labels
 
 
-def _check_labels(y: Any, base: Any, n_rows: int) -> NDArray[Any]:
+def _check_labels(y: Any, base: Any, n_rows: int) -> Array:
     values = _complete_array(y.toarray() if sparse.issparse(y) else y)
     others = values[(values != 0) & (values != 1)]
     if others.size:
@@ -93,7 +90,7 @@ def _check_labels(y: Any, base: Any, n_rows: int) -> NDArray[Any]:
     return values.astype(int)
 
 
-def _check_numbers(y: Any, base: Any, n_rows: int) -> NDArray[Any]:
+def _check_numbers(y: Any, base: Any, n_rows: int) -> Array:
     values = _complete_array(y)
     if values.dtype.kind not in "biuf":
         raise ValueError(
@@ -105,14 +102,14 @@ def _check_numbers(y: Any, base: Any, n_rows: int) -> NDArray[Any]:
     return column_or_1d(values, warn=True) if is_flattened else values
 
 
-def _check_flags(y: Any, base: Any, n_rows: int) -> NDArray[Any]:
+def _check_flags(y: Any, base: Any, n_rows: int) -> Array:
     """Return -1 for a row that y marks so, as a known outlier, and else 1."""
     flags = np.asarray(y)
     is_flat = flags.ndim > 0 and flags.size == len(flags)
     return np.where(flags.ravel() == -1, -1, 1) if is_flat else np.ones(n_rows, int)
 
 
-def _complete_array(y: Any) -> NDArray[Any]:
+def _complete_array(y: Any) -> Array:
     """Return y as an array, and refuse what no task can take."""
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
@@ -120,7 +117,7 @@ def _complete_array(y: Any) -> NDArray[Any]:
     if values.ndim == 0 or values.dtype.kind == "c":
         kind = "Complex data" if values.ndim else f"A {type(y).__name__}"
         raise ValueError(f"{kind} not supported as y. Pass a real value for each row.")
-    if (missing := missing_among(values)).any():
+    if (missing := _rows.missing_among(values)).any():
         raise ValueError(
             f"Input y contains NaN, infinity or a missing value ({missing.sum()} in "
             f"all, the first in row {np.argwhere(missing)[0, 0]}). Drop those rows."

@@ -7,7 +7,6 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import clone
@@ -15,11 +14,10 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import SVC, SVR
 from sklearn.utils import check_array, gen_batches
 
-from p2l_sklearn._loop.split import Positions
+from p2l_sklearn._arrays import Array, Floats, Positions
 from p2l_sklearn._model.outputs import Outputs, voted_scores, worst_pairwise_scores
 from p2l_sklearn._refit.learner import Learner
 from p2l_sklearn._rows import ConvertedRows, TrainingList, take
-from p2l_sklearn.bounds import Floats
 
 Kernel = Callable[[Any, Any], Floats]
 GRAM_ROWS = 7_000  # With its spare room, about 250 MB.
@@ -111,7 +109,7 @@ class KernelLearner(Learner):
         self._classes, self._weights, self._intercepts = classes, weights, intercepts
 
     def _fit_on(
-        self, machine: Any, X: Any, y: NDArray[Any], costs: Floats, working: Positions
+        self, machine: Any, X: Any, y: Array, costs: Floats, working: Positions
     ) -> tuple[Floats, Floats]:
         """Return each pair of classes' weights over the whole list, and intercept."""
         solver, gram = copy(machine), self._gram.among(working)
@@ -142,7 +140,7 @@ def _kernel(machine: Any, X: Any, Y: Any) -> Floats:
     return np.asarray(values)
 
 
-def _by_pair(dual: Floats, counts: NDArray[np.intp]) -> Floats:
+def _by_pair(dual: Floats, counts: Positions) -> Floats:
     """Unpack libsvm's coefficients into a column for each pair of classes."""
     if len(dual) == 1:
         return dual.T
@@ -155,9 +153,7 @@ def _by_pair(dual: Floats, counts: NDArray[np.intp]) -> Floats:
     return weights
 
 
-def _slack(
-    machine: Any, values: Floats, y: NDArray[Any], classes: NDArray[Any]
-) -> tuple[Floats, float]:
+def _slack(machine: Any, values: Floats, y: Any, classes: Any) -> tuple[Floats, float]:
     """Return how far each row violates the margin, and the margin's width."""
     if isinstance(machine, SVR):
         return np.abs(y - values[:, 0]) - machine.epsilon, machine.epsilon

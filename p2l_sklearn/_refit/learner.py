@@ -6,35 +6,25 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn import linear_model
+from sklearn import linear_model as lm
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import has_fit_parameter
 
+from p2l_sklearn._arrays import Array, Positions
 from p2l_sklearn._isolation import Attempt
-from p2l_sklearn._loop.split import Positions
+from p2l_sklearn._model import losses, tasks
 from p2l_sklearn._model.composite import clone_any, copy_if_pipeline, parts
-from p2l_sklearn._model.losses import Loss
 from p2l_sklearn._model.outputs import Outputs, columns_of
-from p2l_sklearn._model.tasks import MULTILABEL, Task
 from p2l_sklearn._rows import TrainingList, indexable, repeats, take
 from p2l_sklearn.wrappers import AdaptedClassifier, WithConstantLabels
 
 _AUTO_STOPS_ABOVE = 10_000  # Rows, as scikit-learn documents for early_stopping="auto".
 # A list, because forests and boosters have warm_start too and ignore new rows.
-_LINEAR = (
-    linear_model.ElasticNet,
-    linear_model.GammaRegressor,
-    linear_model.HuberRegressor,
-    linear_model.LogisticRegression,
-    linear_model.Perceptron,
-    linear_model.PoissonRegressor,
-    linear_model.SGDClassifier,
-    linear_model.SGDRegressor,
-    linear_model.TweedieRegressor,
-)
+_LINEAR = [lm.LogisticRegression, lm.Perceptron, lm.SGDClassifier, lm.SGDRegressor]
+_LINEAR += [lm.ElasticNet, lm.HuberRegressor]
+_LINEAR += [lm.GammaRegressor, lm.PoissonRegressor, lm.TweedieRegressor]
 _MLP = (MLPClassifier, MLPRegressor)
 _LARGE_ROUND = 25  # Further epochs on this many new hard rows would overfit an MLP.
 
@@ -51,8 +41,8 @@ class Learner:
     the list in ``refitter.py``.
     """
 
-    task: Task
-    loss: Loss
+    task: tasks.Task
+    loss: losses.Loss
     may_restart: bool = False  # Whether it may prefer a cold start to resuming.
     model: Any = None
     categories: Mapping[Any, list[Any]] = field(default_factory=dict)  # See Predictor.
@@ -75,7 +65,7 @@ class Learner:
 
     def start(self, estimator: Any, data: TrainingList) -> None:
         """Fit afresh: on the labels as they are or, if it refuses them, on codes."""
-        if self.task is MULTILABEL:
+        if self.task is tasks.MULTILABEL:
             self.model = _fit_labels(estimator, data)
             return
         with Attempt() as attempt:
@@ -124,7 +114,7 @@ class WarmLearner(Learner):
         params = estimator.get_params(deep=False)
         if "warm_start" not in params or params.get("solver") == "liblinear":
             return False
-        is_known = isinstance(estimator, _LINEAR + _MLP)
+        is_known = isinstance(estimator, (*_LINEAR, *_MLP))
         return bool(getattr(estimator, "p2l_warm_start", is_known))
 
     def start(self, estimator: Any, data: TrainingList) -> None:
@@ -196,7 +186,7 @@ def _fit_clone(estimator: Any, data: TrainingList) -> Any:
     return own.fit(clone_any(estimator))
 
 
-def _fit_codes(estimator: Any, data: TrainingList, classes: NDArray[Any]) -> Any:
+def _fit_codes(estimator: Any, data: TrainingList, classes: Array) -> Any:
     """Fit on the labels 0..c-1, which XGBoost and its like insist on, if that helps."""
     if not len(classes):
         return None
@@ -216,7 +206,7 @@ def _fit_codes(estimator: Any, data: TrainingList, classes: NDArray[Any]) -> Any
     return None
 
 
-def _coded(X: Any, y: Any, classes: NDArray[Any]) -> tuple[Any, Positions]:
+def _coded(X: Any, y: Any, classes: Array) -> tuple[Any, Positions]:
     """Code validation labels too, and drop the rows of classes not yet met."""
     codes = columns_of(np.ravel(y), classes)
     known = np.flatnonzero(codes >= 0)

@@ -10,9 +10,8 @@ import torch
 from skorch.callbacks import Callback, Checkpoint, LoadInitState, LRScheduler
 from skorch.dataset import ValidSplit
 
-from p2l_sklearn._isolation import Attempt, SetupError, global_seeds
+from p2l_sklearn import _isolation, _rows
 from p2l_sklearn._model.composite import clone_any, copy_any, parts
-from p2l_sklearn._rows import library
 
 
 def ready_for_loop(net: Any) -> None:
@@ -34,7 +33,7 @@ def _used_split(net: Any) -> Any:
     may = net.train_split and net.callbacks and net.callbacks != "disable"
     for _, each in clone_any(net).initialize_callbacks().callbacks_ if may else ():
         reads = not str(getattr(each, "monitor", None) or "train").startswith("train")
-        if reads or library(each) not in ("skorch", "p2l_sklearn"):
+        if reads or _rows.library(each) not in ("skorch", "p2l_sklearn"):
             return getattr(net.train_split, "own_split", net.train_split)
     return None
 
@@ -46,7 +45,7 @@ class ShortListSplit:
     own_split: Callable[..., tuple[Any, Any]]
 
     def __call__(self, dataset: Any, y: Any = None, **params: Any) -> tuple[Any, Any]:
-        with Attempt():
+        with _isolation.Attempt():
             train, valid = self.own_split(dataset, y, **params)
             train[len(train) - 1], valid[len(valid) - 1]  # It may be made for all of X.
             return train, valid
@@ -164,7 +163,7 @@ def check_starting_weights(net: Any) -> list[str]:
     """Refuse weights that may have seen the certifying rows, or return a caveat."""
     remedy = "and pass a net that was trained on other data as initial_estimator."
     if any(isinstance(part, LoadInitState) for part in parts(net)):
-        raise SetupError(
+        raise _isolation.SetupError(
             "The net has a LoadInitState callback, which loads weights that may have "
             f"seen the certifying rows. Remove it, {remedy}"
         )
@@ -173,7 +172,7 @@ def check_starting_weights(net: Any) -> list[str]:
     weights = [tensor for tensor in shared if tensor.requires_grad]
     weights += [weight for module in modules for weight in module.parameters()]
     if weights and (net.initialized_ or any(w.grad is not None for w in weights)):
-        raise SetupError(
+        raise _isolation.SetupError(
             "The net holds a module instance that has been fitted, and its clones "
             "would keep those weights. If they saw any of these rows, the certificate "
             "would be void. Give the net the module's class, or a function that builds "
@@ -191,7 +190,7 @@ def _shared_tensors(net: Any) -> list[torch.Tensor]:
     """Return what two modules built for this net have in common, as via a closure."""
     if isinstance(net.module, torch.nn.Module):
         return []
-    with global_seeds(0):
+    with _isolation.global_seeds(0):
         built = [net.module(**net.get_params_for("module")) for _ in range(2)]
     is_lazy = torch.nn.parameter.is_lazy
     first, second = (
@@ -211,7 +210,7 @@ def check_samplers(net: Any, is_last_step: bool, n_rows: int) -> list[str]:
         is_weighted = type(sampler) is torch.utils.data.WeightedRandomSampler
         can_cut = is_last_step and is_weighted and len(sampler.weights) == n_rows
         if not (can_cut and name == "iterator_train__sampler"):
-            raise SetupError(
+            raise _isolation.SetupError(
                 f"{name} names rows by position, and each refit has other rows. Use a "
                 f"WeightedRandomSampler with a weight for each of the {n_rows} rows on "
                 "the estimator itself, or make iterator_train a function that builds "

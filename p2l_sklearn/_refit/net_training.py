@@ -15,8 +15,7 @@ from skorch.dataset import Dataset
 from skorch.helper import predefined_split
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
-from p2l_sklearn import _rows
-from p2l_sklearn._isolation import SetupError, global_seeds
+from p2l_sklearn import _isolation, _rows
 from p2l_sklearn._refit.net_setup import modules_of, protect
 
 _STOCK_NETS = NeuralNetBinaryClassifier, NeuralNetClassifier, NeuralNetRegressor
@@ -146,12 +145,12 @@ def _hold_out(net: Any, data: _rows.TrainingList) -> tuple[Any, Any]:
     count = len(data) - data.n_picks
     whole = net.get_dataset(_for_skorch(data.X, data.y), data.y)
     first, rows = Subset(whole, range(count)), np.arange(len(data))
-    with global_seeds(0):
+    with _isolation.global_seeds(0):
         kept, valid = net.train_split(first, data.y[:count])
     if isinstance(kept, Subset) and kept.dataset is first:
         rows = np.concatenate([kept.indices, rows[count:]])
     elif kept is not first:
-        raise SetupError(
+        raise _isolation.SetupError(
             "train_split must return its dataset or a Subset of it to train on, so "
             "that picks can be added. Use ValidSplit or predefined_split."
         )

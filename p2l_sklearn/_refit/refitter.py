@@ -13,21 +13,16 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import has_fit_parameter
 
-from p2l_sklearn._fingerprint import are_equal
-from p2l_sklearn._isolation import Attempt, derive
-from p2l_sklearn._model import composite
+from p2l_sklearn import _fingerprint, _isolation, wrappers
+from p2l_sklearn._model import composite, losses
 from p2l_sklearn._model.composite import final_estimator, is_net, parts, transform
-from p2l_sklearn._model.losses import Loss
 from p2l_sklearn._model.tasks import Task
-from p2l_sklearn._refit.forest import ForestLearner
-from p2l_sklearn._refit.kernel import KernelLearner
+from p2l_sklearn._refit import forest, kernel, pipeline
 from p2l_sklearn._refit.learner import Learner, RepeatingLearner, WarmLearner
-from p2l_sklearn._refit.pipeline import PipelineLearner
 from p2l_sklearn._rows import TrainingList, categories_of, take, with_categories
-from p2l_sklearn.wrappers import Adapter
 
 # What warm_start="auto" tries, in order. A skorch net has a learner of its own.
-LEARNERS = [KernelLearner, WarmLearner, ForestLearner, RepeatingLearner]
+LEARNERS = [kernel.KernelLearner, WarmLearner, forest.ForestLearner, RepeatingLearner]
 # Many estimators refuse a short list. After this many errors, the last on a list this
 # long, that is no longer the cause, and the error is raised.
 _PATIENCE, _LONG_LIST = 20, 200
@@ -47,7 +42,7 @@ class Templates:
 
 
 def make_templates(
-    settings: Any, base: Any, task: Task, loss: Loss, seed: int, may_cache: bool
+    settings: Any, base: Any, task: Task, loss: losses.Loss, seed: int, may_cache: bool
 ) -> Templates:
     """Decide how to refit ``base``, if there is one. No certifying row has a say."""
     initial = task.as_estimator(settings.initial_estimator)
@@ -87,7 +82,7 @@ def make_template(estimator: Any, seed: int, changes: Any = None) -> Any:
 
             ready_for_loop(part)
         else:
-            _ready(part, derive(seed, index))
+            _ready(part, _isolation.derive(seed, index))
     # A clone shares its frozen steps with the user, who may fit them again later.
     is_frozen = any(isinstance(part, FrozenEstimator) for part in parts(template))
     return _own_copy(template) if is_frozen else template
@@ -141,7 +136,7 @@ def _suited_learner(last: Any, may_cache: bool) -> type[Learner]:
 
         return NetLearner if is_net(last) else NetAtEndLearner
     for learner in LEARNERS:
-        if (may_cache or learner is not KernelLearner) and learner.suits(last):
+        if (may_cache or learner is not kernel.KernelLearner) and learner.suits(last):
             return learner
     return Learner
 
@@ -164,7 +159,7 @@ def _check_warm_start(estimator: Any, learner: type[Learner], may_resume: bool) 
 def _learner_for(estimator: Any, make_last: Callable[[], Learner]) -> Learner:
     """Make a learner for the last step, within one for each Pipeline around it."""
     if _is_separable(estimator):
-        return PipelineLearner(_learner_for(estimator.steps[-1][1], make_last))
+        return pipeline.PipelineLearner(_learner_for(estimator.steps[-1][1], make_last))
     return make_last()
 
 
@@ -178,15 +173,15 @@ def follows_types(steps: list[Any], X: Any) -> bool:
     """Tell whether steps give other values if X's types list other categories."""
     sample = take(X, np.arange(min(8, len(X))))
     others = {name: found[::-1] for name, found in categories_of(sample).items()}
-    with Attempt():
+    with _isolation.Attempt():
         changed = transform(steps, with_categories(deepcopy(sample), others))
-        return not are_equal(transform(steps, sample), changed)
+        return not _fingerprint.are_equal(transform(steps, sample), changed)
     return True
 
 
 def _needed(categories: dict[Any, Any], model: Any, X: Any) -> dict[Any, Any]:
     """Keep the columns whose types reach the last step, or steer those ahead of it."""
-    model = model.estimator if isinstance(model, Adapter) else model
+    model = model.estimator if isinstance(model, wrappers.Adapter) else model
     layers = composite.layers(model)
     steps = [step for layer in layers for step in composite.steps_ahead(layer)]
     if follows_types(steps, X):
@@ -200,7 +195,7 @@ def _needed(categories: dict[Any, Any], model: Any, X: Any) -> dict[Any, Any]:
 class Refitter:
     """Turns each training list into a model. It is shown no other row."""
 
-    def __init__(self, templates: Templates, task: Task, loss: Loss) -> None:
+    def __init__(self, templates: Templates, task: Task, loss: losses.Loss) -> None:
         self._templates, self._task, self._loss = templates, task, loss
         self._model: Any = None  # None while the learner holds a newer one.
         self._restart_at: float = np.inf
@@ -253,7 +248,7 @@ class Refitter:
     def refit(self, estimator: Any, data: TrainingList) -> str:
         """Fit one of the templates on a longer list, and say how it went."""
         self._y, data = data.y, replace(data, n_picks=len(data) - self._n_pretraining)
-        with Attempt() as attempt:
+        with _isolation.Attempt() as attempt:
             resumes, first = self._templates.resumes, self._templates.first
             kind = self._resume(estimator, data) if resumes else None
             if kind is None:

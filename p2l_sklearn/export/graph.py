@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import onnx
 import skl2onnx
-from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from onnxruntime import InferenceSession, SessionOptions
 from skl2onnx.common.data_types import guess_data_type
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
+from p2l_sklearn._arrays import Array
+from p2l_sklearn._model.composite import first_step
 from p2l_sklearn._rows import columns
-from p2l_sklearn.export.sklearn_model import contents, first_step, refusal
+from p2l_sklearn.export.sklearn_model import contents, refusal
 
 _OPSETS = {"": 18, "ai.onnx.ml": 3}
 # The IR version is the lowest for those opsets, so that older runtimes load the file.
@@ -33,7 +34,7 @@ class Graph:
         self._opsets = dict(_OPSETS)
 
     @staticmethod
-    def feed(X: Any) -> dict[str, NDArray[Any]]:
+    def feed(X: Any) -> dict[str, Array]:
         """Return an array as the input X, or a frame as one input for each column."""
         if hasattr(X, "columns"):
             arrays = (_as_tensor(column)[:, None] for column in columns(X))
@@ -163,11 +164,11 @@ def _route_missing_values(graph: Any, base: Any) -> None:
             each[:] = [next(remaining) for _ in each]
 
 
-def _as_tensor(values: Any) -> NDArray[Any]:
+def _as_tensor(values: Any) -> Array:
     array = np.asarray(values)
     return array.astype(object) if array.dtype.kind == "U" else array
 
 
-def _describe(name: str, sample: NDArray[Any]) -> Any:
+def _describe(name: str, sample: Array) -> Any:
     kind = helper.np_dtype_to_tensor_dtype(sample.dtype)
     return helper.make_tensor_value_info(name, kind, [None, *sample.shape[1:]])

@@ -22,9 +22,8 @@ from p2l_sklearn._rows import take, with_categories
 from p2l_sklearn._unwrap import Unwrapped, unwrap
 from p2l_sklearn.export import sklearn_model as forms
 from p2l_sklearn.export.sklearn_model import refusal
-from p2l_sklearn.report.build import certified_report
+from p2l_sklearn.report import build, subject
 from p2l_sklearn.report.report import Report
-from p2l_sklearn.report.subject import check_same_fit, check_same_rule
 from p2l_sklearn.wrappers import ConstantClassifier, ConstantRegressor, QuantilePair
 
 if TYPE_CHECKING:
@@ -92,7 +91,7 @@ def to_onnx(model: Any, X: Any, y: Any = None, *, report: Report | None = None) 
     def onnx_graph(X: Any) -> Any:
         return run(X)[0] if is_classifier(model) else run(X)[1:]
 
-    measure = partial(certified_report, model, X, y, predict=onnx_graph)
+    measure = partial(build.certified_report, model, X, y, predict=onnx_graph)
     if y is None or ((source := report or found) and source.certificate.withdrawn):
         return graph.finish(values, {})
     if not (report or (found and (is_classifier(model) or values[1:]))):
@@ -102,7 +101,7 @@ def to_onnx(model: Any, X: Any, y: Any = None, *, report: Report | None = None) 
             "the cut-off as report=, or leave y out to store no claim."
         )
     if report and not _has_same_claims(report, found, measure):
-        (check_same_fit if found else check_same_rule)(report, model)
+        (subject.check_same_fit if found else subject.check_same_rule)(report, model)
         # The fit may have had its rows from a step ahead of it.
         stages = accumulate(chain.steps[:-1], lambda X, s: s.transform(X), initial=X)
         prints = (fingerprint(row_hashes(rows, np.ravel(y))) for rows in stages)

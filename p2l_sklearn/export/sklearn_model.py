@@ -21,12 +21,11 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.validation import check_array, validate_data
 
-from p2l_sklearn import wrappers
+from p2l_sklearn import _rows, _unwrap, wrappers
 from p2l_sklearn._fit.record import P2LEstimator, fit_of
-from p2l_sklearn._model.composite import final_estimator, is_net, is_passthrough, layers
+from p2l_sklearn._model import composite
+from p2l_sklearn._model.composite import final_estimator, first_step, is_net, layers
 from p2l_sklearn._model.losses import QuantileError
-from p2l_sklearn._rows import library
-from p2l_sklearn._unwrap import Unwrapped, unwrap
 from p2l_sklearn.wrappers import ConstantClassifier, ConstantDetector, CutOffDetector
 
 # The names of the steps that we add, by which to_onnx knows them.
@@ -69,10 +68,10 @@ def to_sklearn(model: Any) -> Any:
     >>> type(exported).__name__, bool((exported.predict(X) == model.predict(X)).all())
     ('FixedThresholdClassifier', True)
     """
-    return plain_copy(unwrap(model))
+    return plain_copy(_unwrap.unwrap(model))
 
 
-def plain_copy(found: Unwrapped, for_scores: bool = False) -> Any:
+def plain_copy(found: _unwrap.Unwrapped, for_scores: bool = False) -> Any:
     """Return an estimator with the model's ``predict``, or else with its scores."""
     copies: dict[int, Any] = {}
     try:
@@ -83,7 +82,7 @@ def plain_copy(found: Unwrapped, for_scores: bool = False) -> Any:
     except (AttributeError, RuntimeError, TypeError) as error:
         cause = f"a part of it can't be copied, or wrapped by scikit-learn ({error})"
         raise refusal(cause, "Use estimators and layers that can be pickled") from error
-    steps = [step for step in steps if not is_passthrough(step)]
+    steps = [step for step in steps if not composite.is_passthrough(step)]
     exported = make_pipeline(*steps, last) if steps else last
     for part in filter(_is_ours, contents(exported)):
         cause = f"it holds a {type(part).__name__}, which scikit-learn has no form for"
@@ -152,7 +151,7 @@ def _input_steps(estimator: P2LEstimator) -> list[tuple[str, Any]]:
         if isinstance(part, wrappers.Adapter) and part.prepare:
             _check_net(part, estimator, is_behind_steps=first is not None)
     # LightGBM, nets and functions take any columns in any order.
-    libraries = {library(part) for part in held if hasattr(part, "fit")}
+    libraries = {_rows.library(part) for part in held if hasattr(part, "fit")}
     is_checked = libraries <= {"sklearn", "xgboost", "p2l_sklearn"}
     is_checked &= FunctionTransformer not in map(type, held)
     frames = "polars" if fit.is_polars or not find_spec("pandas") else "pandas"
@@ -218,7 +217,7 @@ def _with_offset(detector: Any, offset: float) -> Any:
     if type(last := final_estimator(detector)) in _PREDICT_BY_OFFSET:
         _forge(last, offset_=_double(offset))
         return detector
-    if library(detector) == "sklearn":  # skops can't load an inherited method.
+    if _rows.library(detector) == "sklearn":  # skops can't load an inherited method.
         detector = make_pipeline(detector)
     column, largest = methodcaller("reshape", -1, 1), np.array([np.finfo(float).max])
     finite = partial(np.fmax, -largest), partial(np.fmin, largest)  # NaN is lowest.
@@ -234,7 +233,7 @@ def _decoded(model: wrappers.AdaptedClassifier, for_scores: bool) -> Any:
         raise refusal(cause, "Give its last layer exactly that many outputs")
     last = list(layers(base))[-1]
     is_argmax = is_net(last) and getattr(last, "threshold", 0.5) == 0.5
-    if library(last) == "xgboost":
+    if _rows.library(last) == "xgboost":
         is_argmax = last.objective in ("binary:logistic", "multi:softprob")
     voting = "soft" if for_scores or is_argmax else "hard"
     vote = _vote(_with_input(model), model.classes, voting)
@@ -343,7 +342,7 @@ def _has_spare_outputs(net: Any, n_classes: int) -> bool:
 
 
 def _is_ours(thing: object) -> bool:
-    return library(thing) == "p2l_sklearn"
+    return _rows.library(thing) == "p2l_sklearn"
 
 
 def contents(thing: Any) -> list[Any]:
@@ -351,11 +350,6 @@ def contents(thing: Any) -> list[Any]:
     copies: dict[int, Any] = {}
     deepcopy(thing, copies)
     return list(copies.values())
-
-
-def first_step(model: Any) -> Any:
-    """Return the part of a Pipeline that is handed X."""
-    return first_step(model.steps[0][1]) if isinstance(model, Pipeline) else model
 
 
 def refusal(cause: str, remedy: str = "Use to_sklearn") -> ValueError:

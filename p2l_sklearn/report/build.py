@@ -16,11 +16,10 @@ import numpy as np
 from scipy.special import logit
 from sklearn.model_selection import FixedThresholdClassifier
 
+from p2l_sklearn import _unwrap, bounds
 from p2l_sklearn._fit.arguments import check_settings
 from p2l_sklearn._fit.verify import digest_of_model
 from p2l_sklearn._model.tasks import CLASSIFICATION
-from p2l_sklearn._unwrap import unwrap
-from p2l_sklearn.bounds import share_of
 from p2l_sklearn.export.sklearn_model import plain_copy, with_threshold
 from p2l_sklearn.report.claim import CertifiedClaim, Plan, Tally, plan_claim
 from p2l_sklearn.report.metrics import METRICS, Form, Metric, Request, mean_of
@@ -127,10 +126,6 @@ def certified_report(
         pretraining rows alone**, and decide each row by itself. No certifying row may
         have shaped it, not even those in ``compression_set_``.
 
-    Returns
-    -------
-    Report
-
     Examples
     --------
     >>> from sklearn.datasets import load_breast_cancer
@@ -162,7 +157,7 @@ def _function_rule(rows: CertifyingRows, predict: Any) -> dict[str, Any]:
             "function of X, such as a model's predict method."
         )
     owner = getattr(predict, "__self__", None)
-    fits = [rows.found, unwrap(owner)] if rows.were_seen_by(owner) else []
+    fits = [rows.found, _unwrap.unwrap(owner)] if rows.were_seen_by(owner) else []
     if len({digest_of_model(facts_of_fit(found)) for found in fits}) > 1:
         raise ValueError(
             "No claim holds: predict belongs to another model, which was fitted with "
@@ -234,7 +229,7 @@ class _ClaimList:
         if self.in_halves and is_listed:
             counts = [2 * overall, 2 * (len(events) - overall)]
         n_candidates = self.rows.certificate.n_candidates
-        self.levels = [share_of(delta, n_candidates * count) for count in counts]
+        self.levels = [bounds.share_of(delta, n_candidates * count) for count in counts]
 
     def report(self, rows: CertifyingRows, delta: float, rule: Any) -> Report:
         """Count the rows under the rule that is certified."""
@@ -317,9 +312,8 @@ class _ClaimList:
             )
         lacking = a_few(label for label in labels if label not in self.prevalence)
         if self.prevalence and "labels" in used and lacking:
-            raise ValueError(
-                f"prevalence must give every class a share, and lacks {lacking}."
-            )
+            rule = "prevalence must give every class a share"
+            raise ValueError(f"{rule}, and lacks {lacking}.")
         if "baseline" in given and rows.were_seen_by(given["baseline"]):
             raise ValueError(
                 "No claim holds: baseline was fitted with some of the certifying rows. "
@@ -437,11 +431,7 @@ def certified_cut_off(
     """
     if (precision is None) == (costs is None):
         raise ValueError("Give either precision or costs, to choose the cut-off by.")
-    if costs is None and not (isinstance(precision, Real) and 0 < float(precision) < 1):
-        raise ValueError(
-            f"precision={precision!r} is not valid. Use a number strictly between 0 "
-            "and 1, such as 0.9."
-        )
+    check_settings({"precision": precision})
     own, label = CertifyingRows(model, X, y), plain(label)
     scorer = _scorer(own, label)
     has_chances = hasattr(scorer, "predict_proba")
@@ -460,7 +450,7 @@ def certified_cut_off(
     (goal,) = METRICS["precision" if precision else "cost"].requested(claims.request)
     plan, delta = claims.plans[claims.plan(goal, None)], own.certificate.delta
     metrics = goal.name if metrics is None and require is None else metrics
-    claims.add(metrics, require, share_of(delta, _TRIED))
+    claims.add(metrics, require, bounds.share_of(delta, _TRIED))
     cuts = _cut_offs(replace(scored, rows=np.sort(own.fit.pretraining)), label, method)
     counted = plan, np.arange(len(own.y)), claims.levels[0]
     cut = _best({at: Tally(goal, under(at)).claim(*counted) for at in cuts}, precision)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from p2l_sklearn.bounds import Floats
+from p2l_sklearn._arrays import Floats
 from p2l_sklearn.report.names import a_few, as_list, plain, quoted
 from p2l_sklearn.report.rows import CertifyingRows, Evaluation, Output
 

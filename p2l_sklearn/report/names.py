@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from p2l_sklearn._loop.split import Positions
+from p2l_sklearn._arrays import Positions
 from p2l_sklearn._rows import check_aligned, is_frame, is_missing, library, n_rows
 
 _MOST_LISTED = 8

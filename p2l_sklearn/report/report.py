@@ -14,7 +14,6 @@ from p2l_sklearn.bounds import share_of
 from p2l_sklearn.certificate import Certificate, check_fields, require, rounded_up
 from p2l_sklearn.report import markup, names
 from p2l_sklearn.report.claim import CertifiedClaim, Evidence, are_one_claim, metric_of
-from p2l_sklearn.report.markup import Block
 from p2l_sklearn.report.metrics import Classes, Event, failure_of
 from p2l_sklearn.report.names import a_few, from_json, matched_by, quoted, shown
 from p2l_sklearn.report.rows import Output
@@ -156,18 +155,9 @@ class Report:
         count = f"{sum(met)} of {len(met)} requirement{'s' * (len(met) > 1)} met."
         return f"{'PASSED' if all(met) else 'NOT PASSED'}: {count}" if met else None
 
-    def bound(
-        self,
-        metric: str,
-        label: Any = None,
-        subgroup: Any = None,
-        quantile: float | None = None,
-        *,
-        bin: tuple[float, float] | None = None,
-        side: str | None = None,
-    ) -> float:
+    def bound(self, metric: str, *args: Any, **kwargs: Any) -> float:
         """Return one claim's figure. The arguments are those of :meth:`claim`."""
-        return self.claim(metric, label, subgroup, quantile, bin=bin, side=side).bound
+        return self.claim(metric, *args, **kwargs).bound
 
     def claim(
         self,
@@ -252,7 +242,7 @@ class Report:
 
         A ValueError says if it has an unknown version, lacks a field, or was changed.
         """
-        from p2l_sklearn._migrate.reports import upgrade_report
+        from p2l_sklearn._migrate.records import upgrade_report
 
         records.check_version(record, tuple(range(1, FORMAT_VERSION + 1)))
         check_fields(record, {"delta": float, "certificate": dict, "claims": list})
@@ -350,12 +340,12 @@ def estimate_heading(report: Report) -> str:
     return "at worst" if any(c.is_at_worst for c in report.claims) else "estimate"
 
 
-def _verdict(report: Report, tag: str = "p") -> list[Block]:
+def _verdict(report: Report, tag: str = "p") -> list[markup.Block]:
     unmet = [("p", str(each)) for each in report.requirements if not each.is_met]
     return [(tag, report.verdict), *unmet] if report.requirements else []
 
 
-def _claims(report: Report) -> list[Block]:
+def _claims(report: Report) -> list[markup.Block]:
     """Return the confidence, a line for each claim, and notes on them."""
     fit, context, claims = report.certificate, report.context, report.claims
     limits = defaultdict(list)  # Two keys of require can name one claim.
@@ -399,7 +389,7 @@ def _claims(report: Report) -> list[Block]:
     return [("p", lead), table, *(("p", note) for note in notes)]
 
 
-def _document(report: Report, title: str | None, notes: Notes) -> list[Block]:
+def _document(report: Report, title: str | None, notes: Notes) -> list[markup.Block]:
     if not isinstance(notes, Mapping | None):
         raise ValueError("notes must be a dict, such as {'Intended use': '...'}.")
     context, fit, claims = report.context, report.certificate, _claims(report)
@@ -437,7 +427,7 @@ def _document(report: Report, title: str | None, notes: Notes) -> list[Block]:
     return blocks
 
 
-def _table(first: str, second: str, pairs: Iterable[tuple[str, Any]]) -> Block:
+def _table(first: str, second: str, pairs: Iterable[tuple[str, Any]]) -> markup.Block:
     return "table", [(first, second), *((name, str(value)) for name, value in pairs)]
 
 
@@ -451,7 +441,7 @@ def _sentence(claim: CertifiedClaim) -> str:
     return f"{subject[0].upper()}{subject[1:]} is {bound}.{few}"
 
 
-def _rows(report: Report) -> list[Block | str]:
+def _rows(report: Report) -> list[markup.Block | str]:
     context, fit, facts = report.context, report.certificate, dict[str, Any]()
     if context:
         facts = {"All rows": context.n_rows, "Pretraining rows": context.n_pretraining}
@@ -469,7 +459,7 @@ def _rows(report: Report) -> list[Block | str]:
     return [text, _table("", "", facts.items())]
 
 
-def _confusion(context: Context) -> list[Block | str]:
+def _confusion(context: Context) -> list[markup.Block | str]:
     (header, *lines), text = context.confusion, "These are the certifying rows."
     if context.n_influential:
         text += " The picks that influenced the model stand apart, since its answers"

@@ -8,30 +8,20 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
+from p2l_sklearn import _rows
+from p2l_sklearn._arrays import Array, Floats, Mask, Positions
 from p2l_sklearn._fit.verify import differ, fitted_rows, verified_losses
 from p2l_sklearn._isolation import SetupError
 from p2l_sklearn._loop.loop import RowLosses, round_up
-from p2l_sklearn._loop.split import Mask, Positions
-from p2l_sklearn._model import outputs, tasks
-from p2l_sklearn._model.composite import copy_if_pipeline
+from p2l_sklearn._model import composite, outputs, tasks
 from p2l_sklearn._model.losses import one_for_each_row, widened
-from p2l_sklearn._rows import (
-    chunks,
-    indexable,
-    map_rows,
-    reassemble,
-    skip_failing_rows,
-    take,
-)
+from p2l_sklearn._rows import chunks, map_rows, reassemble, skip_failing_rows, take
 from p2l_sklearn._unwrap import Unwrapped, unwrap
-from p2l_sklearn.bounds import Floats
 from p2l_sklearn.report.names import a_few, plain
 from p2l_sklearn.wrappers import CutOffClassifier
 
-Array = NDArray[Any]
 # Each row's answer, and whether it has one: the model may raise, or give no single one.
 # A regressor's answer is a lower and an upper end, along the second axis.
 Answers = tuple[Array, Mask]
@@ -126,11 +116,7 @@ class Evaluation:
     @cached_property
     def fails(self) -> Mask:
         """Where a row fails as the certificate defines it, or else is not right."""
-        if (fit := self._fit) is None:
-            return ~self.is_right
-        if fit.predictor.loss.finds_threshold and fit.threshold is not None:
-            return self._scored.fails | (self._scored.losses > fit.threshold)
-        return self._scored.fails
+        return self._fit.judged(self._scored).fails if self._fit else ~self.is_right
 
     @cached_property
     def losses(self) -> Floats:
@@ -204,7 +190,7 @@ class Evaluation:
 
     @cached_property
     def _inputs(self) -> Any:
-        return indexable(self.found.transformed(self.X)) if self.found else self.X
+        return _rows.indexable(self.found.transformed(self.X)) if self.found else self.X
 
     @cached_property
     def _scored(self) -> RowLosses:
@@ -236,7 +222,7 @@ class Evaluation:
         model = model.estimator if isinstance(model, CutOffClassifier) else model
         if self.has_several:
             return model.decision_function(X)
-        said = model.predict(copy_if_pipeline(model, X))
+        said = model.predict(composite.copy_if_pipeline(model, X))
         _, known, found = outputs.add_scores(said, model, X, ("decision_function",))
         table = np.zeros((len(said), len(self.classes)))
         if known is not None and found is not None:

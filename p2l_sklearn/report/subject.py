@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import make_pipeline
 
+from p2l_sklearn import _rows, _unwrap
+from p2l_sklearn._arrays import Mask
 from p2l_sklearn._fit.verify import digest_of_model
-from p2l_sklearn._loop.split import Mask
 from p2l_sklearn._model.composite import is_net, layers, parts
 from p2l_sklearn._model.outputs import columns_of
-from p2l_sklearn._rows import library
-from p2l_sklearn._unwrap import Unwrapped, unwrap
 from p2l_sklearn.report.names import plain, quoted, shown
 from p2l_sklearn.report.report import Context, Report
 from p2l_sklearn.report.rows import CertifyingRows, Output
@@ -29,12 +28,12 @@ def context_of(rows: CertifyingRows, others: list[Any], rule: Any) -> Context:
     settings["decision_threshold_"] = fit.threshold
     hidden = ["estimator", "initial_estimator"]  # They are printed in full.
     hidden += ["bound"] * (rows.certificate.bound in ("budget", "binomial"))
-    while library(trained) == "p2l_sklearn" and hasattr(trained, "estimator"):
+    while _rows.library(trained) == "p2l_sklearn" and hasattr(trained, "estimator"):
         trained = trained.estimator
     wrappers = [*layers(rows.model), *layers(trained)]
     won = [getattr(wrapper, "best_params_", {}) for wrapper in wrappers]
     (*_, base), columns = layers(fit.base), getattr(rows.X, "columns", ())
-    packages = {library(part) for part in parts(fit.base) if hasattr(part, "fit")}
+    packages = {_rows.library(part) for part in parts(fit.base) if hasattr(part, "fit")}
     packages = {*packages, *["torch"] * is_net(base)} - {"sklearn", "p2l_sklearn"}
     versions = {p: getattr(sys.modules.get(p), "__version__", 0) for p in packages}
     return Context(
@@ -118,18 +117,16 @@ def _confusion(rows: CertifyingRows, picks: Mask) -> tuple[tuple[Any, ...], ...]
 
 def check_same_fit(report: Report, model: Any) -> None:
     """Refuse a report unless it is about this P2L model's own ``predict``."""
-    if report.certificate != unwrap(model).certificate:
-        raise ValueError(
-            "report is about another fit than the model's. Pass the report that was "
-            "made from this model."
-        )
+    if report.certificate != _unwrap.unwrap(model).certificate:
+        remedy = "Pass the report that was made from this model."
+        raise ValueError(f"report is about another fit than the model's. {remedy}")
     if report.context and not report.context.is_own_rule:
         check_same_rule(report, model)
 
 
 def check_same_rule(report: Report, model: Any) -> None:
     """Refuse a report unless it is known to be about this estimator's ``predict``."""
-    from p2l_sklearn._migrate.reports import earlier_digest
+    from p2l_sklearn._migrate.records import earlier_digest
 
     if (context := report.context) and context.is_own_rule:
         is_same = _has_the_fits_cut_off(context, model)
@@ -155,7 +152,7 @@ def _has_the_fits_cut_off(context: Context, model: Any) -> bool:
     return is_same and np.allclose(model.threshold, expected, rtol=1e-8, atol=1e-12)
 
 
-def facts_of_fit(found: Unwrapped) -> list[Any]:
+def facts_of_fit(found: _unwrap.Unwrapped) -> list[Any]:
     """Return what tells a fit: its rows, seed, picks, confidence and kept losses."""
     fit, own = found.fit, found.fit.certificate
     counts = (own.n_candidates * found.n_candidates, fit.seed)

@@ -121,7 +121,7 @@ def test_sets_hold_all_true_labels_and_the_predicted_ones(base, target):
 def test_sets_need_a_built_in_loss():
     model = unrefitted(BASES["each"], loss=wrong_labels, target_risk=0.4)
     assert model.risk_bound_ <= 0.4
-    with pytest.raises(ValueError, match="built-in loss"):
+    with pytest.raises(AttributeError, match="built-in loss"):
         model.predict_set(X)
 
 

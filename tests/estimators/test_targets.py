@@ -125,7 +125,7 @@ def test_a_met_target_gives_single_classes():
 def test_sets_need_a_target():
     assert not hasattr(P2LClassifier(), "predict_set")
     assert hasattr(P2LClassifier(target_risk=0.1), "predict_set")
-    with pytest.raises(ValueError, match="target_risk"):
+    with pytest.raises(AttributeError, match="target_risk"):
         P2LClassifier().fit(*blobs()).predict_set(blobs()[0])
 
 
