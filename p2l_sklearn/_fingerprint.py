@@ -32,7 +32,7 @@ _UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
 
 def row_hashes(X: Any, y: Array) -> Hashes:
     """Return 64 bits for each row and its target."""
-    return _joined([_of_rows(X), _of_rows(y)])
+    return joined([of_rows(X), of_rows(y)])
 
 
 def fingerprint(hashes: Hashes) -> str:
@@ -41,11 +41,11 @@ def fingerprint(hashes: Hashes) -> str:
 
 
 def labels_fingerprint(y: Array) -> str:
-    return fingerprint(_of_rows(y))
+    return fingerprint(of_rows(y))
 
 
 def are_equal(first: Any, second: Any) -> bool:
-    return np.array_equal(_of_rows(first), _of_rows(second))
+    return np.array_equal(of_rows(first), of_rows(second))
 
 
 def cells_of(X: Any, most: int) -> Hashes:
@@ -79,18 +79,18 @@ def _all_cells(row: Any, opens: bool = True) -> Hashes:
     return cell_hashes(_as_array(row).ravel()) if is_array else _of_objects([row])
 
 
-def _joined(parts: Iterable[Hashes]) -> Hashes:
+def joined(parts: Iterable[Hashes]) -> Hashes:
     return combine(np.column_stack([scramble(part) for part in parts]))
 
 
-def _of_rows(X: Any) -> Hashes:
+def of_rows(X: Any) -> Hashes:
     if sparse.issparse(X):  # First, as a DOK matrix is a Mapping too.
         X = X.tocsr(copy=True)
         X.sum_duplicates()
         sums = np.cumsum(cell_hashes(X.data) * keys(X.shape[1])[X.indices])
         return np.asarray(np.diff(np.append(np.uint64(0), sums).take(X.indptr)))
     if isinstance(X, Mapping):
-        return _joined(_of_rows(X[key]) for key in sorted(X, key=str))
+        return joined(of_rows(X[key]) for key in sorted(X, key=str))
     if is_frame(X):
         terms = map(np.multiply, keys(X.shape[1]), _of_columns(X))
         return sum(terms, np.zeros(len(X), dtype=np.uint64))
@@ -198,7 +198,7 @@ def _of_one_type(kind: type, items: list[Any]) -> Hashes:
         return _of_objects([sorted(m.items(), key=lambda p: str(p[0])) for m in items])
     # By identity, as objects that compare equal may still differ in content.
     by_id = {id(item): item for item in items}
-    return _once_each(list(map(id, items)), lambda key: _of_unknown(by_id[key]))
+    return _once_each(list(map(id, items)), lambda key: of_unknown(by_id[key]))
 
 
 def _once_each(items: list[Any], function: Callable[[Any], int]) -> Hashes:
@@ -222,7 +222,7 @@ def _microseconds(item: datetime | timedelta) -> int:
     return ((item.days * 86_400 + item.seconds) * 10**6 + item.microseconds) % 2**64
 
 
-def _of_unknown(item: Any) -> int:
+def of_unknown(item: Any) -> int:
     """Hash an object of a type whose value only its pickle shows."""
     try:
         return of_text(joblib.hash(item))

@@ -138,10 +138,8 @@ def frame_like(frame: Any, values: Iterable[Any]) -> Any:
 
 
 def categories_of(X: Any) -> dict[Any, list[Any]]:
-    """List the values that occur in each categorical column of a frame.
-
-    They are sorted, unless the column's type gives them an order.
-    """
+    """List the values that occur in each categorical column of a frame."""
+    # They are sorted, unless the column's type gives them an order.
     found = {}
     for name, dtype in zip(X.columns, X.dtypes, strict=True) if is_frame(X) else ():
         if str(dtype) == "category":
@@ -238,11 +236,9 @@ def map_rows(
 def skip_failing_rows(
     function: Callable[[Any], T], batches: Iterable[Positions], on_error: OnError = None
 ) -> Iterator[tuple[Positions, T]]:
-    """Yield batches and their results, without the rows that raise when alone.
-
-    A batch that raises is halved until those rows are found. So what happens to a
-    row never depends on the others in its batch, which the guarantee needs.
-    """
+    """Yield batches and their results, without the rows that raise when alone."""
+    # A batch that raises is halved until those rows are found. So what happens to a row
+    # never depends on the others in its batch, which the guarantee needs.
     waiting = list(batches)[::-1]
     while waiting:
         batch = waiting.pop()

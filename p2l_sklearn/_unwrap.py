@@ -16,6 +16,12 @@ from p2l_sklearn._model import composite
 from p2l_sklearn.certificate import Certificate
 from p2l_sklearn.function import P2LResult
 
+_AHEAD_OF_FROZEN = (
+    "No certificate holds: {} changes the rows ahead of a FrozenEstimator, whose "
+    "certificate is for the rows as its own fit saw them. Fit the whole Pipeline with "
+    "no FrozenEstimator, and freeze the result."
+)
+
 
 class Unwrapped(NamedTuple):
     """A fitted P2L estimator, and what stands around it."""
@@ -27,7 +33,6 @@ class Unwrapped(NamedTuple):
 
     @property
     def fit(self) -> Fit:
-        """The estimator's record."""
         return fit_of(self.estimator)
 
     def transformed(self, X: Any) -> Any:
@@ -44,17 +49,16 @@ class Unwrapped(NamedTuple):
 
 
 def unwrap(model: Any) -> Unwrapped:
-    """Walk down to the P2L estimator, refusing whatever would void its certificate.
-
-    If its fit took over the steps ahead of it, the result has them inside.
-    """
+    """Walk down to the P2L estimator, refusing whatever would void its certificate."""
+    # If its fit took over the steps ahead of it, the result has them inside.
     steps: list[Any] = []
     searches, count, outside_frozen = [], 1, 1
     for layer in composite.layers(model):
         if isinstance(layer, P2LEstimator):
             break
         if isinstance(layer, FrozenEstimator):
-            _check_none_ahead_of_frozen(steps)
+            for step in filter(composite.changes_new_rows, steps):
+                raise ValueError(_AHEAD_OF_FROZEN.format(type(step).__name__))
             count, outside_frozen = 1, outside_frozen * count  # The fit saw none.
         elif isinstance(layer, ChargedSearch):
             check_is_fitted(layer)
@@ -82,16 +86,6 @@ def unwrap(model: Any) -> Unwrapped:
     caveats = [trained_before(type(part.estimator).__name__) for part in frozen]
     uncounted = outside_frozen * math.ceil(count / fit.n_counted)
     return Unwrapped(layer, steps, uncounted, (*ready_made_splits(by_rows), *caveats))
-
-
-def _check_none_ahead_of_frozen(steps: list[Any]) -> None:
-    for step in filter(composite.changes_new_rows, steps):
-        raise ValueError(
-            f"No certificate holds: {type(step).__name__} changes the rows ahead "
-            "of a FrozenEstimator, whose certificate is for the rows as its own "
-            "fit saw them. Fit the whole Pipeline with no FrozenEstimator, and "
-            "freeze the result."
-        )
 
 
 def _holds_p2l(model: Any) -> bool:

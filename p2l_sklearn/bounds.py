@@ -430,9 +430,8 @@ def _calibrated_window(n: int, delta: float, forecast: int) -> tuple[int, Floats
     # A fixed grid of levels gives the same table on every machine. The last level
     # passes by the union bound alone.
     steps = range(math.ceil(_WINDOW_STEPS_PER_HALVING * math.log2(len(sizes))) + 2)
-    step = bisect_left(
-        steps, True, key=lambda s: window_failure(window(s), first, n) <= allowed
-    )
+    failure = partial(window_failure, first=first, n=n)
+    step = bisect_left(steps, True, key=lambda s: failure(window(s)) <= allowed)
     return first, window(step)
 
 

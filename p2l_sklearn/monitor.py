@@ -407,11 +407,9 @@ class Wealth(NamedTuple):
 
 
 def _compound(start: float, added: Floats, gains: Floats) -> Floats:
-    """Return x, where x[i] = (x[i - 1] + added[i]) * gains[i].
-
-    BLAS runs this as a bidiagonal system, row after row. So no digit depends on
-    where a batch ends.
-    """
+    """Return x, where x[i] = (x[i - 1] + added[i]) * gains[i]."""
+    # BLAS runs this as a bidiagonal system, row after row. So no digit depends on where
+    # a batch ends.
     bands = np.zeros((2, len(gains) + 1), order="F")
     bands[1, :-1] = -gains
     path: Floats = dtbsv(1, bands, np.append(start, added * gains), lower=1, diag=1)

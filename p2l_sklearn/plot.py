@@ -185,10 +185,8 @@ class PicksDisplay(Display):
 
     Parameters
     ----------
-    X : ndarray of shape (n_rows, 2) or (n_rows, 1)
-        The rows.
-    y : ndarray
-        The targets or, for a classifier, positions in ``classes``.
+    X, y : ndarray
+        The rows, and their targets or, for a classifier, positions in ``classes``.
     picks : ndarray of int
         The picks' positions in X.
     grid : list of ndarray

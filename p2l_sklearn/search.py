@@ -10,14 +10,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn import exceptions, model_selection
 from sklearn.base import clone, is_classifier
-from sklearn.exceptions import FitFailedWarning
-from sklearn.model_selection import ParameterGrid
-from sklearn.utils import Tags, get_tags
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
-from sklearn.utils.metaestimators import available_if
+from sklearn.utils import Tags, get_tags, metadata_routing, metaestimators, validation
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted
 
 from p2l_sklearn import _isolation, _rows, audit
 from p2l_sklearn._arrays import Array, Positions
@@ -57,7 +53,7 @@ def _method_of_winner(name: str) -> Any:
         return getattr(self._winner(), name)(X)
 
     method.__name__, method.__doc__ = name, f"Return the winner's ``{name}``."
-    return available_if(_winner_has(name))(method)
+    return metaestimators.available_if(_winner_has(name))(method)
 
 
 def _of_winner(name: str, doc: str) -> property:
@@ -98,14 +94,10 @@ class P2LSearch(ChargedSearch):
     ----------
     best_estimator_ : P2LClassifier, P2LRegressor or P2LOutlierDetector
         The winner. Its certificate is already charged for the search.
-    best_params_ : dict
-        The winner's point of the grid.
-    best_index_ : int
-        The winner's row in ``results_``.
-    risk_bound_ : float
-        The winner's bound.
-    certificate_ : Certificate
-        The winner's certificate.
+    best_params_, best_index_
+        The winner's point of the grid, and its row in ``results_``.
+    risk_bound_, certificate_
+        The winner's.
     report_ : Report
         With ``rank_by``: the winner's claim, which is charged for the search.
     results_ : dict of lists
@@ -183,7 +175,7 @@ class P2LSearch(ChargedSearch):
             warnings.warn(
                 f"{len(errors)} of {len(points)} candidates raised, and still count "
                 f"in G. See results_['error']. The first error was: {errors[0]}",
-                FitFailedWarning,
+                exceptions.FitFailedWarning,
                 stacklevel=2,
             )
         return self
@@ -198,7 +190,7 @@ class P2LSearch(ChargedSearch):
     predict_set = _method_of_winner("predict_set")
     predict_interval = _method_of_winner("predict_interval")
 
-    @available_if(_winner_has("score"))
+    @metaestimators.available_if(_winner_has("score"))
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the winner's accuracy or R²."""
         return float(self._winner().score(X, y, sample_weight=sample_weight))
@@ -208,11 +200,11 @@ class P2LSearch(ChargedSearch):
             return getattr(self, "best_estimator_", self.estimator).predict_set
         return super().__getattribute__(name)
 
-    def get_metadata_routing(self) -> MetadataRouter:
+    def get_metadata_routing(self) -> metadata_routing.MetadataRouter:
         """Route metadata to the estimator."""
-        mapping = MethodMapping().add(caller="fit", callee="fit")
+        mapping = metadata_routing.MethodMapping().add(caller="fit", callee="fit")
         mapping.add(caller="score", callee="score")
-        router = MetadataRouter(owner=type(self).__name__)
+        router = metadata_routing.MetadataRouter(owner=type(self).__name__)
         return router.add(estimator=self.estimator, method_mapping=mapping)
 
     def __sklearn_clone__(self) -> Self:
@@ -224,7 +216,7 @@ class P2LSearch(ChargedSearch):
         return get_tags(self.estimator)
 
     def _winner(self) -> Any:
-        check_is_fitted(self, "best_estimator_")
+        validation.check_is_fitted(self, "best_estimator_")
         return self.best_estimator_
 
     def _candidates(self) -> tuple[list[dict[str, Any]], list[P2LEstimator]]:
@@ -235,7 +227,7 @@ class P2LSearch(ChargedSearch):
                 "P2LRegressor or P2LOutlierDetector. Wrap it in one, or put P2LSearch "
                 "at the end of the Pipeline."
             )
-        if not (points := list(ParameterGrid(self.param_grid))):
+        if not (points := list(model_selection.ParameterGrid(self.param_grid))):
             raise ValueError("param_grid is empty. Give at least one candidate.")
         _check_comparable(self.estimator, points, self.rank_by)
         # One seed gives all candidates the same split, which compares them fairly.
@@ -435,11 +427,9 @@ def _random_rows(X: Any, rows: Positions) -> Any:
 
 
 def _draw(column: Array, generator: np.random.Generator) -> Array:
-    """Shuffle a column, and spread half of its numbers evenly over their range.
-
-    Shuffling breaks the ties between columns. The even half shows how much empty
-    space a detector accepts, where there are no such ties.
-    """
+    """Shuffle a column, and spread half of its numbers evenly over their range."""
+    # Shuffling breaks the ties between columns. The even half shows how much empty
+    # space a detector accepts, where there are no such ties.
     drawn = generator.permutation(column)
     if drawn.dtype.kind in "iuf" and len(finite := drawn[np.isfinite(drawn)]):
         drawn[::2] = generator.uniform(finite.min(), finite.max(), len(drawn[::2]))

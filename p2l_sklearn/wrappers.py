@@ -237,10 +237,8 @@ def _deciding_method(loss: "OneClass", base: Any) -> str | None:
 
 
 def _least_probability(loss: "OneClass", cut_off: float) -> np.float64:
-    """Bisect the doubles in [0, 1], which are ordered as their bits are.
-
-    Inverting the loss by algebra would be off by a rounding error.
-    """
+    """Bisect the doubles in [0, 1], which are ordered as their bits are."""
+    # Inverting the loss by algebra would be off by a rounding error.
     own, one = np.array([1]), int(np.float64(1).view(np.int64))
 
     def passes(bits: int) -> bool:

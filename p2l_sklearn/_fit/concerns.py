@@ -8,7 +8,7 @@ from p2l_sklearn._fit.provenance import UNKNOWN_ROWS
 from p2l_sklearn._model.composite import final_estimator
 from p2l_sklearn._model.losses import AbsoluteError
 from p2l_sklearn._refit.forest import follows_weights
-from p2l_sklearn.certificate import REGIONS, Certificate, Round, rounded_up
+from p2l_sklearn.certificate import REGIONS, Round, rounded_up
 
 _VACUOUS = 0.9  # A bound this high says next to nothing.
 _ENCODER_ADVICE = (
@@ -119,7 +119,15 @@ def _shortfall(fit: record.Fit) -> str:
             f"{of_class} at this confidence, and there are {certificate.n_samples}. "
             "Pass more rows, lower pretrain_size, or raise target_risk or delta."
         )
-    text = _outcome(certificate)
+    text = f"target_risk={target} was missed, so risk_bound_ is 1.0"
+    if target is None:
+        counts = f"{certificate.compression_size} of {certificate.n_samples}"
+        text = f"The bound is vacuous: {rounded_up(certificate.risk_bound)}, with "
+        text += f"{counts} rows picked."
+    elif certificate.region_threshold is None:
+        text += " and nothing is certified."
+    else:
+        text += f"; {REGIONS.get(certificate.region or '')} is still certified."
     if count := sum(entry.losses.count(np.inf) for entry in fit.history):
         text += (
             f" {count} picks had an infinite loss: they raised when scored, gave NaN, "
@@ -131,18 +139,6 @@ def _shortfall(fit: record.Fit) -> str:
     last = "pick_budget for noisy data" if target is None else "a larger target_risk"
     text += f" or {last}."
     return f"{text} Each try on these rows is another candidate: see P2LSearch."
-
-
-def _outcome(certificate: Certificate) -> str:
-    if certificate.target_risk is None:
-        return (
-            f"The bound is vacuous: {rounded_up(certificate.risk_bound)}, with "
-            f"{certificate.compression_size} of {certificate.n_samples} rows picked."
-        )
-    missed = f"target_risk={certificate.target_risk} was missed, so risk_bound_ is 1.0"
-    if certificate.region_threshold is None:
-        return f"{missed} and nothing is certified."
-    return f"{missed}; {REGIONS.get(certificate.region or '')} is still certified."
 
 
 def _useless_cut_off(problem: training.Problem, fit: record.Fit) -> str:

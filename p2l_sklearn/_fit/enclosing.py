@@ -74,11 +74,9 @@ def surroundings_of(estimator: Any, groups: Any) -> Surroundings:
 
 
 def parents_of(estimator: Any) -> Iterator[Parent]:
-    """Yield the parents from the innermost outward.
-
-    Last may come a Pipeline with no X, whose last step has copies of the estimator
-    fitted, as OneVsRestClassifier does.
-    """
+    """Yield the parents from the innermost outward."""
+    # Last may come a Pipeline with no X, whose last step has copies of the estimator
+    # fitted, as OneVsRestClassifier does.
     child, frame = estimator, inspect.currentframe()
     others: set[int] = set()  # The callers so far that are no parents.
     while frame and (frame := frame.f_back):

@@ -41,10 +41,8 @@ def fit_estimator(
     around: Surroundings,
     to_beat: float = math.inf,
 ) -> list[str]:
-    """Fit the estimator in place, and return what to warn the user of.
-
-    A search may give its best bound yet. An error leaves an earlier fit as it was.
-    """
+    """Fit the estimator in place, and return what to warn the user of."""
+    # A search may give its best bound yet. An error leaves an earlier fit as it was.
     problem = make_problem(estimator, given, around)  # Check, and split.
     settings, split = problem.settings, problem.split
     bar = _isolation.progress_bar(settings.verbose, "Pick-to-Learn", " picks")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing
 
 from p2l_sklearn import _fingerprint, _rows
@@ -112,11 +112,8 @@ def make_table(
                 f"{name} can't score a precomputed kernel, whose columns are "
                 "other rows than it was fitted on. Use a callable kernel instead."
             )
-    params = {
-        name: indexable(v) if hasattr(v, "__array__") or sparse.issparse(v) else v
-        for name, v in params.items()
-    }
-    return Table(X, y, params, is_kernel)
+    arrays = [k for k, v in params.items() if hasattr(v, "__array__") or issparse(v)]
+    return Table(X, y, params | {k: indexable(params[k]) for k in arrays}, is_kernel)
 
 
 def check_X(X: Any, base: Any) -> Any:
@@ -138,7 +135,7 @@ def check_X(X: Any, base: Any) -> Any:
             "DataFrame, a sparse matrix, a list, or a dict of equally long arrays."
         )
     if tags_of(base).input_tags.pairwise:
-        X = X if sparse.issparse(X) else np.asarray(X)
+        X = X if issparse(X) else np.asarray(X)
         if X.shape != (count, count):
             raise ValueError(
                 f"X has shape {X.shape}, but a precomputed kernel must be a square "
@@ -148,11 +145,9 @@ def check_X(X: Any, base: Any) -> Any:
 
 
 def check_values(table: Table, pretraining: Positions, templates: Templates) -> None:
-    """Raise if X holds a NaN, an infinity or a pd.NA that the base can't take.
-
-    Otherwise such a row would raise in pretraining under one seed, and merely count as
-    a failure under another.
-    """
+    """Raise if X holds a NaN, an infinity or a pd.NA that the base can't take."""
+    # Otherwise such a row would raise in pretraining under one seed, and merely count
+    # as a failure under another.
     X, base = table.X, templates.first
     if isinstance(X, list | tuple) and all(isinstance(row, _SEQUENCES) for row in X):
         with suppress(ValueError):  # Rows of different shapes.
@@ -202,7 +197,7 @@ def _unusual_cells(X: Any, as_numbers: bool) -> dict[str, Positions]:
 
     With ``as_numbers``, text and objects are converted to floats, and may raise.
     """
-    if sparse.issparse(X):
+    if issparse(X):
         entries = X.tocoo()
         masks = _kinds(entries.data, as_numbers).items()
         return {kind: np.c_[entries.row[at], entries.col[at]] for kind, at in masks}
@@ -225,17 +220,15 @@ def _copy_cells(X: Any, cells: Positions, target: Any) -> Any:
     values = {column: grid(X)[row, column] for row, column in places}
     if isinstance(target, list):
         return [[values.get(j, old) for j, old in enumerate(target[0])], *target[1:]]
-    own = target.tolil() if (is_sparse := sparse.issparse(target)) else deepcopy(target)
+    own = target.tolil() if (is_sparse := issparse(target)) else deepcopy(target)
     for column, value in values.items():
         grid(own)[0, column] = value
     return own.asformat(target.format) if is_sparse else own
 
 
 def _number_columns(X: Any) -> Iterator[tuple[int, Array]]:
-    """Yield columns with their first position, or at least where they are missing.
-
-    Times and categories are slow to turn into an array, and hold no infinity.
-    """
+    """Yield columns with their first position, or at least where they are missing."""
+    # Times and categories are slow to turn into an array, and hold no infinity.
     if isinstance(X, np.ndarray) and X.size:
         yield 0, X.reshape(len(X), -1)
     for j, dtype in enumerate(map(str, X.dtypes) if is_frame(X) else ()):

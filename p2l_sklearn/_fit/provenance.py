@@ -186,10 +186,8 @@ def _with_its_columns(model: P2LEstimator, X: Any) -> Any:
 
 
 def _most_by_chance(known: _fingerprint.Hashes, n_new: int) -> float:
-    """Return how many independent rows could well equal known ones.
-
-    They do so about as often as the known rows equal each other.
-    """
+    """Return how many independent rows could well equal known ones."""
+    # They do so about as often as the known rows equal each other.
     counts = np.unique(known, return_counts=True)[1]
     chance = min(1, (counts[counts > 1].sum() + 1) / len(known))
     error_of_chance = chance * (1 - chance) / np.sqrt(len(known) * chance)

@@ -134,10 +134,8 @@ def task_for(estimator: P2LEstimator, y: Any) -> Task:
 
 
 def base_of(estimator: P2LEstimator, task: Task | None = None) -> Any:
-    """Return the base estimator: the one given, the initial one, or the default.
-
-    The task is by default that of the last fit, if there was one.
-    """
+    """Return the base estimator: the one given, the initial one, or the default."""
+    # The task is by default that of the last fit, if there was one.
     fit, given = vars(estimator).get("_fit"), estimator.estimator
     task = task or (fit.predictor.task if fit else estimator._task)
     if given is None:

@@ -42,11 +42,9 @@ _COPIES = ("copy", "copy_X", "copy_x")
 def within_surroundings(
     owner: Any, arguments: FitArguments, candidates: list[P2LEstimator] | None = None
 ) -> Iterator[tuple[Surroundings, FitArguments]]:
-    """Yield what stands around an estimator or a P2LSearch, and the rows to fit.
-
-    The Pipelines in it are those whose steps the fit must take over. Where it can't,
-    this raises, unless those steps learn nothing.
-    """
+    """Yield what stands around an estimator or a P2LSearch, and the rows to fit."""
+    # The Pipelines in it are those whose steps the fit must take over. Where it can't,
+    # this raises, unless those steps learn nothing.
     around, estimators = surroundings_of(owner, arguments.groups), candidates or [owner]
     arguments = arguments._replace(groups=around.groups)
     if steps := _steps_of(around.pipelines):
@@ -109,11 +107,9 @@ def _keeps_state(clone: Any) -> bool:
 
 
 def _changes_rows(pipelines: Pipelines, X: Any, y: Any, rows: Positions) -> bool:
-    """Try the steps on copies of a few rows, and see if those change.
-
-    X has had any change already, and a second one may do nothing. So clones are tried
-    on mixed-up columns too, and a step that has learnt something may not return X.
-    """
+    """Try the steps on copies of a few rows, and see if those change."""
+    # X has had any change already, and a second one may do nothing. So clones are tried
+    # on mixed-up columns too, and a step that has learnt something may not return X.
     steps, original = deepcopy(_steps_of(pipelines)), _rows.take(X, rows)
     sample = deepcopy(original)
     with _isolation.Attempt() as attempt:  # A column may be gone that the steps need.

@@ -42,7 +42,7 @@ class Problem:
 
 
 class EstimatorTrainee:
-    """Hands copies of the training list to the refitter, which sees nothing else.
+    """A ``Trainee`` that hands the refitter copies of the training list, and no more.
 
     The other rows are only scored, by code that trains nothing.
     """
@@ -83,7 +83,6 @@ class EstimatorTrainee:
         return Predictor(task.name, loss, model, kernel_rows, **known)
 
     def refit(self, picks: Positions) -> str:
-        """Refit on the pretraining rows and all picks, and say how it went."""
         table, templates, weights = self._table, self.problem.templates, None
         if templates.reweights:
             # Each in batches of its own, so that no unpicked row can touch a weight.
@@ -112,7 +111,6 @@ class EstimatorTrainee:
         return None
 
     def losses(self, rows: Positions, all_losses: bool = True) -> RowLosses:
-        """Score rows by the model that would be returned now."""
         all_losses |= not self._can_skip_passing_rows
         X, y, scorer = self._table.X, self._table.y, self.scorer
         with self.seeded():
@@ -123,7 +121,6 @@ class EstimatorTrainee:
         return found
 
     def rounding_allowance(self, picks: Positions, loss: float) -> float:
-        """Return what another batch could add to the last pick's loss."""
         X, y, typical = self._table.X, self._table.y, self._split.training(picks)
         # A few rows near the threshold, and a few others in case those can't be scored.
         rows = np.concatenate([picks[-4:], self._split.pretraining[:3]])
@@ -295,11 +292,9 @@ class StandInWeights:
         return np.repeat(weights, split.units.sizes(units))
 
     def _allow_for_overfitting(self, scored: RowLosses, picks: Positions) -> None:
-        """Give each class about as large a share of hard units as it has of picks.
-
-        An overfitted model, such as a forest, finds every pretraining row easy. We
-        then treat each class's highest-loss rows as hard.
-        """
+        """Give each class about as large a share of hard units as it has of picks."""
+        # An overfitted model, such as a forest, finds every pretraining row easy. We
+        # then treat each class's highest-loss rows as hard.
         ratio = len(self.units) / self._split.n
         strata = self._strata[self.units]
         names, counts = np.unique(self._strata[picks], return_counts=True)

@@ -127,11 +127,9 @@ def _has_same_losses(fit: Fit, scored: RowLosses, tolerance: float) -> bool:
 
 
 def _has_same_failures(fit: Fit, scored: RowLosses, y: Array, tolerance: float) -> bool:
-    """Compare the rows that fail with the counts that the fit stored.
-
-    Rounding may move a row near the threshold across it. On another machine, it may
-    also change the prediction for a row on the boundary, so one more is allowed.
-    """
+    """Compare the rows that fail with the counts that the fit stored."""
+    # Rounding may move a row near the threshold across it. On another machine, it may
+    # also change the prediction for a row on the boundary, so one more is allowed.
     rows, loss, fails = fit.certifying, fit.predictor.loss, scored.fails
     is_near = np.zeros(len(rows), dtype=bool)
     if fit.threshold is not None:

@@ -48,11 +48,9 @@ def apply_threshold(losses: Floats, threshold: float | None) -> RowLosses:
 
 
 def round_up(losses: Floats) -> Floats:
-    """Round up to 32 bits, the precision at which losses are ranked.
-
-    A matrix product's last bits depend on a row's place in the batch. Without this,
-    the order of two equal rows would depend on which other rows were scored.
-    """
+    """Round up to 32 bits, the precision at which losses are ranked."""
+    # A matrix product's last bits depend on a row's place in the batch. Without this,
+    # the order of two equal rows would depend on which other rows were scored.
     mantissa, exponent = np.frexp(losses)
     with np.errstate(over="ignore"):
         rounded: Floats = np.ldexp(np.ceil(mantissa * 2.0**32), exponent - 32)

@@ -112,11 +112,9 @@ def _failure(budget: int, n: int, level: float) -> float:
 
 
 def _sizes(budget: int, n: int) -> Array:
-    """Return the values of k to try: all of them, or a grid that suits any n.
-
-    The chance of beating entry k is a smooth function of the correlation between s
-    and U_(k+1), so the grid is even in the angle whose cosine that is.
-    """
+    """Return the values of k to try: all of them, or a grid that suits any n."""
+    # The chance of beating entry k is a smooth function of the correlation between s
+    # and U_(k+1), so the grid is even in the angle whose cosine that is.
     if n - budget <= 2 * _ANGLES:
         return np.arange(budget, n)
     squares = np.cos(np.linspace(0, np.pi / 2, _ANGLES)) ** 2
@@ -125,10 +123,8 @@ def _sizes(budget: int, n: int) -> Array:
 
 
 def _peaks(chances: Floats, sizes: Array) -> Floats:
-    """Return each row's maximum, with room for a peak between two sizes.
-
-    The room is the larger drop to a neighbour: four times what a parabola needs.
-    """
+    """Return each row's maximum, with room for a peak between two sizes."""
+    # The room is the larger drop to a neighbour: four times what a parabola needs.
     rows, best = np.arange(len(chances)), chances.argmax(axis=1)
     left, right = np.maximum(best - 1, 0), np.minimum(best + 1, len(sizes) - 1)
     top = chances[rows, best]

@@ -9,16 +9,12 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
-from sklearn import ensemble, get_config, preprocessing
+from sklearn import compose, ensemble, get_config, neighbors, preprocessing, svm
 from sklearn.base import BaseEstimator, clone
-from sklearn.compose import ColumnTransformer, make_column_selector
-from sklearn.feature_extraction import FeatureHasher
-from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.feature_extraction import FeatureHasher, text
 from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_approximation import AdditiveChi2Sampler
-from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.svm import SVC
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
@@ -26,11 +22,11 @@ from sklearn.utils.validation import has_fit_parameter
 from p2l_sklearn._rows import is_a, library
 
 _TREES = ensemble.RandomForestClassifier, ensemble.HistGradientBoostingClassifier
-_FINITE = SVC, KNeighborsClassifier, *_TREES
+_FINITE = svm.SVC, neighbors.KNeighborsClassifier, *_TREES
 _WELL_BEHAVED = {"sklearn", "xgboost", "lightgbm"}
 # A list, because no tag says that a transformer treats each row on its own.
 _ROW_WISE = [preprocessing.Binarizer, preprocessing.Normalizer, AdditiveChi2Sampler]
-_ROW_WISE += [preprocessing.PolynomialFeatures, FeatureHasher, HashingVectorizer]
+_ROW_WISE += [preprocessing.PolynomialFeatures, FeatureHasher, text.HashingVectorizer]
 
 
 def layers(model: Any) -> Iterator[Any]:
@@ -74,11 +70,9 @@ def first_step(model: Any) -> Any:
 
 
 def transform(steps: Iterable[Any], X: Any) -> Any:
-    """Pass X through fitted steps.
-
-    They are taken one by one, as a Pipeline that ends in a stateless step refuses
-    to transform: it looks unfitted.
-    """
+    """Pass X through fitted steps."""
+    # They are taken one by one, as a Pipeline that ends in a stateless step refuses to
+    # transform: it looks unfitted.
     for step in filter(changes_new_rows, steps):
         X = step.transform(X)
     return X
@@ -159,10 +153,8 @@ def is_net(thing: object) -> bool:
 
 
 def has_unknown_code(*estimators: Any) -> bool:
-    """Tell whether any part is from outside scikit-learn, XGBoost and LightGBM.
-
-    Such code may draw from a global generator, or look at other rows in its batch.
-    """
+    """Tell whether any part is from outside scikit-learn, XGBoost and LightGBM."""
+    # Such code may draw from a global generator, or look at other rows in its batch.
     return any(map(_is_unknown_code, parts(estimators)))
 
 
@@ -176,7 +168,7 @@ def _is_unknown_code(part: Any) -> bool:
     if isinstance(part, FrozenEstimator):
         return has_unknown_code(part.estimator)
     if not hasattr(part, "fit"):
-        is_stock = isinstance(part, np.ufunc | make_column_selector)
+        is_stock = isinstance(part, np.ufunc | compose.make_column_selector)
         return hasattr(part, "predict") or (callable(part) and not is_stock)
     # TargetEncoder's random_state is "deprecated", and it shuffles with the global one.
     is_unseedable = isinstance(getattr(part, "random_state", None), str)
@@ -232,10 +224,10 @@ def is_safe_ahead(step: Any) -> bool:
         # Any other function may look at the other rows, as X - X.mean(0) does.
         is_ufunc = isinstance(step.func, np.ufunc) and step.func.signature is None
         return step.func is None or is_ufunc
-    if kind is ColumnTransformer:
+    if kind is compose.ColumnTransformer:
         return is_safe_ahead(step.remainder) and all(
             is_safe_ahead(part)
-            and (not callable(columns) or type(columns) is make_column_selector)
+            and (not callable(columns) or type(columns) is compose.make_column_selector)
             for _, part, columns in step.transformers
         )
     if kind is FeatureUnion:

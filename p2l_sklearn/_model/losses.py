@@ -193,11 +193,9 @@ def absolute_errors(outputs: Outputs, y: Array) -> Floats:
 
 
 def widened(lower: Floats, upper: Floats, by: Any) -> tuple[Floats, Floats]:
-    """Move two ends apart ``by`` this much each.
-
-    They are rounded outward twice, for the loss's subtraction and for this one. With
-    few distinct targets, many rows lie exactly on an end.
-    """
+    """Move two ends apart ``by`` this much each."""
+    # They are rounded outward twice, for the loss's subtraction and for this one. With
+    # few distinct targets, many rows lie exactly on an end.
     by = np.nextafter(by, np.inf)
     return np.nextafter(lower - by, -np.inf), np.nextafter(upper + by, np.inf)
 

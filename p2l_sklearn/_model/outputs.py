@@ -99,11 +99,9 @@ def label_scores(model: Any, X: Any, methods: tuple[str, ...]) -> Floats | None:
 
 
 def own_probabilities(model: Any, X: Any) -> Any:
-    """Return ``predict_proba`` in the model's own shape.
-
-    Where that is a list, a label that was constant in training has one column. It
-    gets both here.
-    """
+    """Return ``predict_proba`` in the model's own shape."""
+    # Where that is a list, a label that was constant in training has one column. It
+    # gets both here.
     found = model.predict_proba(composite.copy_if_pipeline(model, X))
     if not isinstance(found, list):
         return np.asarray(found)
@@ -115,11 +113,9 @@ def own_probabilities(model: Any, X: Any) -> Any:
 
 
 def by_label_and_value(probabilities: Any) -> Floats:
-    """Return the probabilities of 0 and of 1, with shape (rows, labels, 2).
-
-    They come as a list with two columns for each label, as one column for each
-    label or, from skorch, with shape (rows, 2, labels).
-    """
+    """Return the probabilities of 0 and of 1, with shape (rows, labels, 2)."""
+    # They come as a list with two columns for each label, as one column for each label
+    # or, from skorch, with shape (rows, 2, labels).
     if isinstance(probabilities, list):
         return np.stack(probabilities, axis=1, dtype=float)
     found: Floats = np.asarray(probabilities, dtype=float)

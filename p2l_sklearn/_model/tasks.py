@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.ensemble import IsolationForest
-from sklearn.multiclass import OneVsRestClassifier
-from sklearn.svm import SVC, SVR
+from sklearn import ensemble, multiclass, svm
 from sklearn.utils import column_or_1d
 
 from p2l_sklearn import _rows, wrappers
@@ -135,7 +133,7 @@ def _class_losses(kind: type[Loss]) -> dict[str, Loss]:
 CLASSIFICATION = Task(
     name="Classification",
     estimator_type="classifier",
-    default_estimator=SVC,
+    default_estimator=svm.SVC,
     constant_model=wrappers.ConstantClassifier,
     check_y=_check_classes,
     losses=_class_losses(ClassLoss),
@@ -143,7 +141,7 @@ CLASSIFICATION = Task(
 )
 MULTILABEL = CLASSIFICATION._replace(
     name="MultiLabel",
-    default_estimator=lambda: OneVsRestClassifier(SVC()),
+    default_estimator=lambda: multiclass.OneVsRestClassifier(svm.SVC()),
     constant_model=wrappers.ConstantLabels,
     check_y=_check_labels,
     losses=_class_losses(LabelLoss),
@@ -152,7 +150,7 @@ MULTILABEL = CLASSIFICATION._replace(
 REGRESSION = Task(
     name="Regression",
     estimator_type="regressor",
-    default_estimator=SVR,
+    default_estimator=svm.SVR,
     constant_model=wrappers.ConstantRegressor,
     check_y=_check_numbers,
     losses=dict.fromkeys(["auto", "absolute_error"], AbsoluteError("absolute error"))
@@ -161,7 +159,7 @@ REGRESSION = Task(
 OUTLIERS = Task(
     name="Outliers",
     estimator_type="outlier_detector",
-    default_estimator=IsolationForest,
+    default_estimator=ensemble.IsolationForest,
     constant_model=wrappers.ConstantDetector,
     check_y=_check_flags,
     losses={"auto": losses.OutlierScore("outlier score")},

@@ -58,11 +58,9 @@ class ForestLearner(Learner):
 
 
 def follows_weights(estimator: Any) -> bool:
-    """Tell whether stand-in weights can move an estimator's probabilities.
-
-    Trees are grown until their leaves are pure, whatever the weights. So an ensemble
-    of them follows weights only through the rows that each tree is given.
-    """
+    """Tell whether stand-in weights can move an estimator's probabilities."""
+    # Trees are grown until their leaves are pure, whatever the weights. So an ensemble
+    # of them follows weights only through the rows that each tree is given.
     if not hasattr(estimator, "bootstrap"):
         return True
     is_ours = ForestLearner.suits(estimator)
@@ -70,10 +68,8 @@ def follows_weights(estimator: Any) -> bool:
 
 
 def _grow(forest: Any, data: TrainingList) -> Any:
-    """Fit so that a row's chance of being in a tree follows its stand-in weight.
-
-    A leaf is pure however often a row was drawn, so only its presence counts.
-    """
+    """Fit so that a row's chance of being in a tree follows its stand-in weight."""
+    # A leaf is pure however often a row was drawn, so only its presence counts.
     if data.weights is None or not forest.bootstrap:
         return data.fit(forest)
     weights = data.weights

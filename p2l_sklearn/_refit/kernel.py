@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn import config_context
+from sklearn import config_context, svm
 from sklearn.base import clone
 from sklearn.metrics.pairwise import pairwise_kernels
-from sklearn.svm import SVC, SVR
 from sklearn.utils import check_array, gen_batches
 
 from p2l_sklearn._arrays import Array, Floats, Positions
@@ -38,7 +37,7 @@ class KernelLearner(Learner):
     def suits(estimator: Any) -> bool:
         """Tell whether a fit on the support vectors alone gives this estimator back."""
         return (
-            type(estimator) in (SVC, SVR)
+            type(estimator) in (svm.SVC, svm.SVR)
             and estimator.kernel in ("rbf", "linear", "poly")
             and estimator.max_iter == -1
             and getattr(estimator, "probability", False) in (False, "deprecated")
@@ -75,7 +74,7 @@ class KernelLearner(Learner):
     def outputs(self, prepared: "Columns") -> Outputs:
         values = prepared.times(self._training, self._weights) + self._intercepts
         classes = self._classes
-        if isinstance(self._machine, SVR):
+        if isinstance(self._machine, svm.SVR):
             return Outputs(values[:, 0])
         if len(classes) == 2:
             return Outputs(classes[(values[:, 0] >= 0) * 1], classes, values[:, 0])
@@ -155,7 +154,7 @@ def _by_pair(dual: Floats, counts: Positions) -> Floats:
 
 def _slack(machine: Any, values: Floats, y: Any, classes: Any) -> tuple[Floats, float]:
     """Return how far each row violates the margin, and the margin's width."""
-    if isinstance(machine, SVR):
+    if isinstance(machine, svm.SVR):
         return np.abs(y - values[:, 0]) - machine.epsilon, machine.epsilon
     # With two classes, scikit-learn turns the sign so as to favour the second.
     pairs = -values if len(classes) == 2 else values

@@ -6,11 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from sklearn import ensemble, neural_network
 from sklearn import linear_model as lm
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.neural_network import MLPClassifier, MLPRegressor
-from sklearn.utils.class_weight import compute_sample_weight
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils import class_weight, validation
 
 from p2l_sklearn._arrays import Array, Positions
 from p2l_sklearn._isolation import Attempt
@@ -25,7 +23,7 @@ _AUTO_STOPS_ABOVE = 10_000  # Rows, as scikit-learn documents for early_stopping
 _LINEAR = [lm.LogisticRegression, lm.Perceptron, lm.SGDClassifier, lm.SGDRegressor]
 _LINEAR += [lm.ElasticNet, lm.HuberRegressor]
 _LINEAR += [lm.GammaRegressor, lm.PoissonRegressor, lm.TweedieRegressor]
-_MLP = (MLPClassifier, MLPRegressor)
+_MLP = (neural_network.MLPClassifier, neural_network.MLPRegressor)
 _LARGE_ROUND = 25  # Further epochs on this many new hard rows would overfit an MLP.
 
 
@@ -153,8 +151,8 @@ class RepeatingLearner(Learner):
     @staticmethod
     def suits(estimator: Any) -> bool:
         """Tell whether this is that booster, and takes validation rows apart."""
-        is_booster = type(estimator) is HistGradientBoostingClassifier
-        return is_booster and has_fit_parameter(estimator, "X_val")
+        is_booster = type(estimator) is ensemble.HistGradientBoostingClassifier
+        return is_booster and validation.has_fit_parameter(estimator, "X_val")
 
     def start(self, estimator: Any, data: TrainingList) -> None:
         model = clone_any(estimator)
@@ -175,7 +173,7 @@ class RepeatingLearner(Learner):
             params = {"X_val": take(data.X, held), "y_val": data.y[held]}
             if model.class_weight is not None:  # It weighs only rows that it holds out.
                 labels = data.y[[*held, *rows]]
-                weights = compute_sample_weight(model.class_weight, labels)
+                weights = class_weight.compute_sample_weight(model.class_weight, labels)
                 params["sample_weight_val"] = weights[: len(held)]
         repeated = TrainingList(take(data.X, rows), data.y[rows], params)
         self.model = repeated.fit(model.set_params(early_stopping=stops))
@@ -214,11 +212,9 @@ def _coded(X: Any, y: Any, classes: Array) -> tuple[Any, Positions]:
 
 
 def _fit_labels(estimator: Any, data: TrainingList) -> Any:
-    """Fit several labels, and predict each as constant until a pick shows otherwise.
-
-    That is judged on the training list alone. Dropping the labels that are constant
-    in all of y would let unpicked rows shape the model.
-    """
+    """Fit several labels, and predict each as constant until a pick shows otherwise."""
+    # That is judged on the training list alone. Dropping the labels that are constant
+    # in all of y would let unpicked rows shape the model.
     values = data.y[0].copy()
     is_constant = (data.y == values).all(axis=0)
     if not is_constant.any():

@@ -193,10 +193,8 @@ def _shared_tensors(net: Any) -> list[torch.Tensor]:
     with _isolation.global_seeds(0):
         built = [net.module(**net.get_params_for("module")) for _ in range(2)]
     is_lazy = torch.nn.parameter.is_lazy
-    first, second = (
-        [t for t in (*m.parameters(), *m.buffers()) if not is_lazy(t) and t.numel()]
-        for m in built
-    )
+    held = ([*module.parameters(), *module.buffers()] for module in built)
+    first, second = ([t for t in own if not is_lazy(t) and t.numel()] for own in held)
     places = {tensor.data_ptr() for tensor in first}
     return [tensor for tensor in second if tensor.data_ptr() in places]
 

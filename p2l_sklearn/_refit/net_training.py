@@ -138,10 +138,8 @@ def train(net: Any, data: _rows.TrainingList) -> None:
 
 
 def _hold_out(net: Any, data: _rows.TrainingList) -> tuple[Any, Any]:
-    """Return the rows to train on, and a ``train_split`` that validates on others.
-
-    Only pretraining rows are held out, the same in each round, so never a pick.
-    """
+    """Return the rows to train on, and a ``train_split`` that validates on others."""
+    # Only pretraining rows are held out, the same in each round, so never a pick.
     count = len(data) - data.n_picks
     whole = net.get_dataset(_for_skorch(data.X, data.y), data.y)
     first, rows = Subset(whole, range(count)), np.arange(len(data))
@@ -167,10 +165,8 @@ def _cut_sampler(net: Any, data: _rows.TrainingList, rows: Any) -> int:
 
 
 def quick_outputs(net: Any, X: Any) -> Any:
-    """Return ``predict_proba``, a regressor's outputs too.
-
-    Batches are enlarged, unless the user has set their size, perhaps to fit a device.
-    """
+    """Return ``predict_proba``, a regressor's outputs too."""
+    # Batches are enlarged, unless the user has set their size, perhaps to fit a device.
     if not (isinstance(X, np.ndarray) and _can_slice(net, "iterator_valid")):
         return net.predict_proba(_for_skorch(X))
 

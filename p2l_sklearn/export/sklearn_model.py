@@ -8,10 +8,9 @@ from operator import attrgetter, call, itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
+from sklearn import covariance, dummy
 from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
-from sklearn.covariance import EllipticEnvelope
-from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import IsolationForest, VotingClassifier, VotingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import SGDClassifier
@@ -32,7 +31,7 @@ from p2l_sklearn.wrappers import ConstantClassifier, ConstantDetector, CutOffDet
 COLUMNS, CATEGORIES, MARGIN = "check_columns", "set_categories", "margin_of_two"
 _ONE_ROW = np.zeros((1, 1))
 # OneClassSVM has an offset_ too, which its predict does not read.
-_PREDICT_BY_OFFSET = (EllipticEnvelope, IsolationForest, LocalOutlierFactor)
+_PREDICT_BY_OFFSET = (covariance.EllipticEnvelope, IsolationForest, LocalOutlierFactor)
 
 
 def to_sklearn(model: Any) -> Any:
@@ -101,9 +100,9 @@ def plain(model: Any, for_scores: bool = False) -> Any:
         case wrappers.CutOffClassifier() | CutOffDetector() if for_scores:
             return plain(model.estimator, for_scores)
         case ConstantClassifier() | CutOffDetector(estimator=ConstantDetector()):
-            return DummyClassifier().fit(_ONE_ROW, model.predict(_ONE_ROW))
+            return dummy.DummyClassifier().fit(_ONE_ROW, model.predict(_ONE_ROW))
         case wrappers.ConstantRegressor():
-            return DummyRegressor().fit(_ONE_ROW, model.predict(_ONE_ROW))
+            return dummy.DummyRegressor().fit(_ONE_ROW, model.predict(_ONE_ROW))
         case wrappers.CutOffClassifier():
             return _with_cut_off(model, [])
         case CutOffDetector():
@@ -185,7 +184,7 @@ def _with_cut_off(model: wrappers.CutOffClassifier, steps: list[Any]) -> Any:
         cause = f"its cut-off is on your own {loss.name}, not on a score"
         raise refusal(cause, "Fit with loss='margin' or loss='cross_entropy'")
     if isinstance(base, ConstantClassifier):
-        return DummyClassifier().fit(_ONE_ROW, model.predict(_ONE_ROW))
+        return dummy.DummyClassifier().fit(_ONE_ROW, model.predict(_ONE_ROW))
     if not (method := next((m for m in loss.methods if hasattr(base, m)), None)):
         cause = f"{type(base).__name__} gives no scores for a cut-off to apply to"
         raise refusal(cause, "Use a base with predict_proba or decision_function")

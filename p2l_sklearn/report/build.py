@@ -482,11 +482,9 @@ def _scorer(rows: CertifyingRows, label: Any) -> Any:
 
 
 def _cut_offs(pretraining: Evaluation, label: Any, method: str) -> list[float]:
-    """Return rising cut-offs. To keep δ/20 valid, no certifying row may shape them.
-
-    Half follow the label's own scores, and so its recall. The rest are spread evenly,
-    as a model that overfits gives its pretraining rows the scores of no new row.
-    """
+    """Return rising cut-offs. To keep δ/20 valid, no certifying row may shape them."""
+    # Half follow the label's own scores, and so its recall. The rest are spread evenly,
+    # as a model that overfits gives its pretraining rows the scores of no new row.
     scores = pretraining.score(label) if len(pretraining.y) else np.zeros(0)
     own = scores[pretraining.is_class(label) & np.isfinite(scores)]
     count = _TRIED // 2 if len(own) else 0

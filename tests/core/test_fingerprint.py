@@ -17,7 +17,7 @@ import pytest
 from scipy import sparse
 
 from p2l_sklearn._fingerprint import fingerprint, row_hashes
-from p2l_sklearn._migrate.hashes import row_hashes_0_2_0
+from p2l_sklearn._migrate.models import row_hashes_0_2_0
 
 RELEASE = Path(__file__).parents[1] / "data" / "release_0.2.0.zip"
 N = 6
