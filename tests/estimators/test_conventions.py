@@ -79,14 +79,16 @@ def test_pretrain_size(size, count):
 
 
 def test_rounds_grow_with_the_picks_or_as_told():
-    def sizes(**params):
+    def sizes(noise=0.4, **params):
         model = P2LClassifier(Centroids(), random_state=0, **params).fit(
-            *blobs(600, noise=0.4)
+            *blobs(600, noise=noise)
         )
         return [len(entry.picks) for entry in model.history_[:-1]]
 
-    # Refits are cold, so R is a third of the picks. They stop once past 40.
-    assert sizes() == [1] * 6 + [2, 2, 3, 4, 5, 7, 9, 12]
+    # Refits are cold, so R is a third of the picks.
+    assert sizes(noise=0.25) == [1] * 6 + [2, 2, 3, 4, 5, 7, 9]
+    # A trial fit shows that they would reach the limit of 40, so two rounds do that.
+    assert sizes() == [20, 20]
     assert sizes(picks_per_round=lambda made: made + 1)[:4] == [1, 2, 4, 8]
     assert sizes(picks_per_round=5, max_rounds=3) == [5, 5, 5]
 

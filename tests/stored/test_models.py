@@ -86,10 +86,7 @@ def old_paths(thing):
     texts = {value for _, value, _ in pickletools.genops(pickle.dumps(thing))}
     ours = [text for text in texts if str(text).startswith("p2l_sklearn")]
     assert ours
-    is_stand_in = {text: not hasattr(sys.modules[text], "__file__") for text in ours}
-    return [
-        text for text in ours if is_stand_in[text] or text.endswith("_migrate.models")
-    ]
+    return [text for text in ours if not hasattr(sys.modules[text], "__file__")]
 
 
 def assert_works(folder, name):
