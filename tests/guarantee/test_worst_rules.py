@@ -10,11 +10,11 @@ from p2l_sklearn import (
     P2LClassifier,
     Report,
     Requirement,
+    bounds,
     certified_cut_off,
     certified_report,
     certify,
 )
-from p2l_sklearn.report import build
 from p2l_sklearn.report.claim import Tally
 from p2l_sklearn.report.rows import CertifyingRows
 from tests.guarantee.test_worst_metrics import POPULATION, Memoriser, draw
@@ -76,7 +76,7 @@ def test_the_cut_offs_share_delta(monkeypatch):
             return False
         return True
 
-    breach = build, "share_of", lambda delta, _: delta
+    breach = bounds, "share_of", lambda delta, _: delta
     assert_holds_only_as_built(is_false, monkeypatch, *breach)
 
 
@@ -112,7 +112,7 @@ def test_a_label_of_a_model_that_memorises(score, monkeypatch):
 # The validator's path. Each claim is tried with picks, and on a trained model.
 
 TRAINED = Memoriser().fit(np.full((2, 3), -1.0), np.array([0, 1]))
-NO_SHARES = build, "share_of", lambda delta, _: delta
+NO_SHARES = bounds, "share_of", lambda delta, _: delta
 RISK = (0.275 + 0.375) / 2  # Below and above a half. Within any band of column 1, too.
 
 
