@@ -9,12 +9,14 @@ import math
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
+from operator import getitem
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 from sklearn.datasets import load_digits, make_blobs, make_classification
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -23,7 +25,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from sklearn.svm import SVC
+from sklearn.svm import SVC, SVR
 from skorch import NeuralNetClassifier
 from threadpoolctl import threadpool_limits
 from torch import nn
@@ -32,16 +34,16 @@ from xgboost import XGBClassifier
 from benchmarks.datasets import draw
 from benchmarks.report import print_machine, print_table
 from benchmarks.speed.tables import BUDGET
-from p2l_sklearn import P2LClassifier, P2LRegressor, P2LSearch
-from p2l_sklearn._fit import fitting, training, tuning
+from p2l_sklearn import P2LClassifier, P2LRegressor, P2LSearch, _rows
+from p2l_sklearn._fit import fitting, inputs, training, tuning
 from p2l_sklearn._loop import loop
-from p2l_sklearn._model import outputs
+from p2l_sklearn._model import outputs, predictor
 from p2l_sklearn._refit import forest, kernel, learner, net_training, pipeline, refitter
 
 
 def fit(base: Any, X: Any, y: Any, **params: Any) -> Callable[[], Any]:
     """Return a function that makes one certified fit."""
-    wrapper = P2LRegressor if isinstance(base, Ridge) else P2LClassifier
+    wrapper = P2LRegressor if is_regressor(base) else P2LClassifier
     return lambda: wrapper(base, random_state=0, **params).fit(X, y)
 
 
@@ -72,6 +74,7 @@ def fits() -> dict[str, Callable[[], Any]]:
         for t in topics
     ]
     tall = rng.normal(size=(400_000, 5))
+    target = tall[:, 0] + rng.normal(size=len(tall))
     wide = np.tile(images, 8) + rng.normal(0, 4, (len(images), 512)), digits > 4
     blurred = images[:600] + rng.normal(0, 8, (600, 64))
     grid = {"estimator__gamma": [1e-3, 1e-2, 0.1, 1]}
@@ -82,15 +85,13 @@ def fits() -> dict[str, Callable[[], Any]]:
             SVC(), *make_blobs(1500, 10, centers=100, cluster_std=3, random_state=0)
         ),
         "SVC, noisy digits": fit(SVC(), blurred, digits[:600]),
-        "SVC, a budget": fit(SVC(), noisy[:8000], labels[:8000], **BUDGET),
+        "SVR, a budget": fit(SVR(), tall[:6000], target[:6000], **BUDGET),
         "MLP, digits": fit(MLPClassifier(), images / 16, digits),
         "SVC, wide digits": fit(SVC(), *wide),
         "Logistic, texts": fit(
             make_pipeline(TfidfVectorizer(), LogisticRegression(C=10)), texts, topics
         ),
-        "Ridge, 400,000 rows": fit(
-            Ridge(), tall, tall[:, 0] + rng.normal(size=len(tall))
-        ),
+        "Ridge, 400,000 rows": fit(Ridge(), tall, target),
         "New categories, warm": fit(
             make_pipeline(OneHotEncoder(), LogisticRegression()), towns, towns[:, 0] % 2
         ),
@@ -145,7 +146,7 @@ TRICKS = {
         patch.object(kernel, "COLUMN_CELLS", 0),
     ),
     "No kernel cache for a narrow budget": (
-        "SVC, a budget",
+        "SVR, a budget",
         patch.object(fitting, "_WIDE", 0),
     ),
     "A trial fit of a small kernel machine": (
@@ -164,6 +165,10 @@ TRICKS = {
             "_largest",
             lambda f, losses, among, count: f(losses, among, len(among))[:count],
         ),
+    ),
+    "Rows are copied by take": (
+        "Ridge, 400,000 rows",
+        *(patch.object(user, "take", getitem) for user in (_rows, inputs, predictor)),
     ),
     "Earlier steps stay fitted": (
         "Logistic, texts",
@@ -216,9 +221,11 @@ TRICKS = {
 }
 
 
-def seconds(function: Callable[[], Any], context: Any) -> float:
+def seconds(function: Callable[[], Any], switches: list[Any]) -> float:
     """Return the processor time of one call."""
-    with context:
+    with ExitStack() as stack:
+        for switch in switches:
+            stack.enter_context(switch)
         start = time.process_time()
         function()
         return time.process_time() - start
@@ -231,9 +238,9 @@ def main() -> None:
     parser.add_argument("--match", default="", help="a part of the tricks' names")
     args, rows, functions = parser.parse_args(), [], fits()
     print_machine()
-    for trick, (name, switch) in TRICKS.items():
+    for trick, (name, *switches) in TRICKS.items():
         if args.match in trick:
-            turns = [nullcontext(), switch] * args.repeats
+            turns = [[], switches] * args.repeats
             times = [seconds(functions[name], turn) for turn in turns]
             on, off = min(times[::2]), min(times[1::2])
             rows.append({"Trick": trick, "Fit": name, "On, s": on, "Off, s": off})

@@ -198,6 +198,8 @@ def check_copies(
     table: Table, hashes: _fingerprint.Hashes, task: tasks.Task, is_unseen: Mask
 ) -> tuple[str | None, list[str]]:
     """Return why copied rows void the certificate, if they do, and any caveat."""
+    if np.diff(np.sort(hashes)).all():  # The usual case. A plain sort is far faster.
+        return None, []
     _, rows, places, counts = np.unique(hashes, True, True, True)
     # Rows that are marked as seen only pretrain, and may be copies of each other.
     matters = np.bincount(places, is_unseen) > 0
@@ -233,7 +235,8 @@ def _share_unexplained(table: Table, distinct: Positions, repeats: Mask) -> floa
     if len(rows) - len(np.unique(_fingerprint.combine(cells))) > 0.05 * len(repeated):
         return 0.0
     log_chances, is_sampled = np.zeros(len(rows)), np.isin(rows, sample)
-    cells = np.hstack([cells, _fingerprint.cells_of(table.y[rows], _MOST_COLUMNS)])
+    targets = table.y[rows].reshape(len(rows), -1)
+    cells = np.hstack([cells, _fingerprint.cells_of(targets, _MOST_COLUMNS)])
     while cells.shape[1]:
         _, firsts, codes = np.unique(cells[:, 0], True, True)
         others = np.bincount(codes, is_sampled)[codes] - is_sampled
