@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from pickle import PicklingError
-from types import FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -123,7 +123,7 @@ def copy_any(thing: Any, copies: dict[int, Any] | None = None) -> Any:
     """Copy deeply, even nets and modules that torch won't, as under ``weight_norm``."""
     copies = {} if copies is None else copies
     with suppress(RuntimeError, AttributeError, TypeError, PicklingError):
-        return deepcopy(thing, copies)
+        return _rebound(deepcopy(thing, copies), copies)
     copies.clear()
     found, waiting = {}, [thing]
     while waiting:
@@ -139,7 +139,21 @@ def copy_any(thing: Any, copies: dict[int, Any] | None = None) -> Any:
     copies |= {id(net): object.__new__(type(net)) for net in nets}
     for net in nets:
         vars(copies[id(net)]).update(deepcopy(vars(net), copies))
-    return deepcopy(thing, copies)
+    return _rebound(deepcopy(thing, copies), copies)
+
+
+def _rebound(copy: Any, copies: dict[int, Any]) -> Any:
+    """Point closures, such as a module's hooks, at the copy. deepcopy shares them."""
+    holders = (vars(p) if is_a(p, "torch", "Module") else p for p in copies.values())
+    for holder in (each for each in holders if isinstance(each, dict)):
+        for key, f in holder.items():
+            cells = f.__closure__ or () if isinstance(f, FunctionType) else ()
+            held = [None if c == CellType() else c.cell_contents for c in cells]
+            if any(id(each) in copies for each in held):
+                own = tuple(CellType(copies.get(id(each), each)) for each in held)
+                holder[key] = new = FunctionType(f.__code__, f.__globals__, closure=own)
+                new.__defaults__, new.__kwdefaults__ = f.__defaults__, f.__kwdefaults__
+    return copy
 
 
 def tags_of(estimator: Any) -> Tags:

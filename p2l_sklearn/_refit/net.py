@@ -19,7 +19,7 @@ from p2l_sklearn._model.tasks import CLASSIFICATION, MULTILABEL, REGRESSION, Tas
 from p2l_sklearn._refit.learner import Learner
 from p2l_sklearn._refit.net_setup import modules_of
 from p2l_sklearn._refit.net_training import NetInput, quick_outputs, train
-from p2l_sklearn._rows import TrainingList, is_lazy, take
+from p2l_sklearn._rows import TrainingList, take
 
 
 class NetLearner(Learner):
@@ -35,11 +35,10 @@ class NetLearner(Learner):
         self._input = NetInput(net, data.X)
         try:
             shape = self._fit_module_to_inputs(net, data)
-        except (RuntimeError, IndexError) as error:
+        except (RuntimeError, IndexError, TypeError) as error:
             if _isolation.is_out_of_memory(error):
                 raise
-            # The module may take masks or indices, which must not become floats.
-            self._input.keeps_integers = True
+            self._input = NetInput(net, data.X, is_retry=True)
             shape = self._fit_module_to_inputs(net, data)
         _check_outputs(self.task, net, self._first_rows(data, 256), data.y, shape)
         model = _wrap(net, self.task, self.loss, data.y, self._input, shape)
@@ -164,9 +163,7 @@ def adapt(net: Any, task: Task, loss: Loss, data: TrainingList) -> Any:
             "on a Dataset. Set net.classes to the label of each output, in order."
         )
     y = np.asarray(net.classes_) if task is CLASSIFICATION else data.y
-    # No row may be tried on it, so a Dataset's types are taken to be what it needs.
-    prepare = NetInput(net, data.X, keeps_integers=is_lazy(data.X))
-    return _wrap(net, task, loss, y, prepare, shape=(np.inf,))
+    return _wrap(net, task, loss, y, NetInput(net, data.X), shape=(np.inf,))
 
 
 def _wrap(net: Any, task: Task, loss: Loss, y: Any, prepare: Any, shape: Any) -> Any:

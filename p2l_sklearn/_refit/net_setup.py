@@ -20,8 +20,6 @@ def ready_for_loop(net: Any) -> None:
     net.train_split = ShortListSplit(split) if (split := _used_split(net)) else None
     own = [each for each in given if not isinstance(each, InLoop)]
     net.callbacks, net.verbose = [InLoop(), *own, *_isolate(net, own)], 0
-    if hasattr(net, "iterator_valid__shuffle"):  # predict would mix up its rows.
-        net.iterator_valid__shuffle = False
     is_gpu_index = isinstance(net.device, int) and torch.cuda.is_available()
     if is_gpu_index or str(net.device).startswith("cuda"):
         # Its generators must exist before they can be seeded.
@@ -78,9 +76,14 @@ def modules_of(net: Any) -> Iterator[tuple[str, torch.nn.Module]]:
 
 def protect(net: Any) -> None:
     """Stop predictions from changing a trained net, and let it open without a GPU."""
-    for name, module in modules_of(net):
-        if name != "criterion_" and not isinstance(module.forward, ReadOnly):
+    modules = [module for name, module in modules_of(net) if name != "criterion_"]
+    layers = [layer for module in modules for layer in module.modules()]
+    # A subclass of the net may call layers without going through the module.
+    for module in modules if _rows.library(net) == "skorch" else layers:
+        is_set = getattr(module.forward, "__func__", 0) is not torch.nn.Module.forward
+        if is_set and not isinstance(module.forward, ReadOnly):
             vars(module)["forward"] = ReadOnly(module)
+    vars(net).pop("iterator_valid__shuffle", None)  # predict would mix up its rows.
     # skorch maps only these to the CPU. It leaves out instances, and schedulers.
     names = {*net.cuda_dependent_attributes_, "module", "criterion", "callbacks"}
     net.cuda_dependent_attributes_ = sorted(names)
@@ -102,10 +105,12 @@ class ReadOnly:
         if torch.is_grad_enabled():  # skorch predicts without gradients.
             return self.__wrapped__(*args, **kwargs)
         twin = copy_any(self.module)
-        for layer in twin.modules():  # FakeQuantize would adapt to the whole batch.
-            if hasattr(layer, "disable_observer"):
+        for layer in twin.modules():
+            if isinstance(forward := vars(layer).get("forward"), ReadOnly):
+                vars(layer)["forward"] = forward.__wrapped__
+            if hasattr(layer, "disable_observer"):  # It would adapt to the whole batch.
                 layer.disable_observer()
-        outputs = twin.forward.__wrapped__(*args, **kwargs)
+        outputs = twin.forward(*args, **kwargs)
         if self.writes_buffers is None:
             pairs = zip(self.module.buffers(), twin.buffers(), strict=False)
             self.writes_buffers = not all(a.is_sparse or a.equal(b) for a, b in pairs)

@@ -27,7 +27,7 @@ class NetInput:
 
     has_own_loading = takes_list = False
 
-    def __init__(self, net: Any, X: Any, keeps_integers: bool = False) -> None:
+    def __init__(self, net: Any, X: Any, is_retry: bool = False) -> None:
         module, self.takes_list = net.module_, _rows.has_several_inputs(X)
         is_stock = net.dataset is Dataset and net.iterator_train is DataLoader
         collates = "collate_fn" in net.get_params_for("iterator_train")
@@ -36,7 +36,9 @@ class NetInput:
         self.dtype = "float64" if is_double else "float32"
         lookups = torch.nn.Embedding | torch.nn.EmbeddingBag
         has_lookup = any(isinstance(layer, lookups) for layer in module.modules())
-        self.keeps_integers = keeps_integers or has_lookup
+        # Masks and indices must not become floats. A retry makes the other guess.
+        is_typed = _rows.is_lazy(X) or isinstance(X, Mapping)
+        self.keeps_integers = has_lookup or is_typed != is_retry
         arguments = inspect.signature(module.forward).parameters.values()
         self.arguments = {argument.name for argument in arguments}
         self.takes_only_keywords = [a.kind.name for a in arguments] == ["VAR_KEYWORD"]
@@ -82,7 +84,8 @@ def _holds_numbers(X: Any) -> bool:
 def _for_skorch(X: Any, y: Any = None) -> Any:
     """Give rows the form that they came in: a list of inputs, or a Dataset."""
     X = list(X.values()) if _rows.has_several_inputs(X) else X
-    return Dataset(X, y) if isinstance(X, _rows.LazyRows) and X.is_dataset else X
+    is_dataset = isinstance(X, _rows.LazyRows) and X.is_dataset
+    return Dataset(X, y if y is None else torch.as_tensor(y)) if is_dataset else X
 
 
 @dataclass

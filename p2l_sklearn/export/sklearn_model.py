@@ -283,7 +283,8 @@ def _double(number: float) -> Any:
 
 
 def _remove_loop_settings(net: Any) -> None:
-    for module in vars(net).values():
+    modules = [v for v in vars(net).values() if _rows.is_a(v, "torch", "Module")]
+    for module in (layer for each in modules for layer in each.modules()):
         if _is_ours(forward := getattr(module, "forward", None)):
             if getattr(forward, "writes_buffers", False):
                 cause = "a layer of the net changes its own state while it predicts"
@@ -318,8 +319,8 @@ def _check_net(model: Any, estimator: P2LEstimator, is_behind_steps: bool) -> No
         is_named = not hasattr(estimator, "n_features_in_")
         is_named |= arguments >= set(getattr(estimator, "feature_names_in_", [None]))
     if is_named or model.prepare.takes_only_keywords:
-        cause = "the net may take several named inputs, which no step can convert"
-        raise refusal(cause, "Have its forward take one array, and fit on that")
+        cause = "the net has a Dataset or several named inputs, which no step converts"
+        raise refusal(cause, "Fit it on one array, which its forward takes")
     is_stock = getattr(net.dataset, "__module__", None) == "skorch.dataset"
     if not is_stock or "collate_fn" in net.get_params_for("iterator_valid"):
         cause = "the net has its own dataset or collate_fn, which may need any X"

@@ -230,3 +230,37 @@ class Stream(IterableDataset):
 def test_mistakes(base, rows, message):
     with pytest.raises(ValueError, match=message):
         fit(base, rows)
+
+
+class Masked(torch.nn.Module):
+    """Like attention, it takes a mask of floats as something else."""
+
+    def __init__(self):
+        super().__init__()
+        self.body = nets.mlp()
+
+    def forward(self, values, mask):
+        return self.body(values * ~mask if mask.dtype == torch.bool else values + mask)
+
+
+def test_a_mask_in_a_dict_stays_boolean():
+    values = X.astype("float32")
+    rows = {"values": values, "mask": values > 1}
+    expected = fit(nets.classifier(), values * (values <= 1), y).compression_set_
+    model = fit(nets.classifier(Masked), rows, y)
+    np.testing.assert_array_equal(model.compression_set_, expected)
+    net = nets.classifier(Masked, verbose=0).fit(rows, y)
+    np.testing.assert_allclose(
+        certify(net, rows, y).predict_proba(rows), net.predict_proba(rows), atol=1e-6
+    )
+
+
+def test_a_collate_function_gets_labels_as_tensors():
+    def collate(items):
+        return tuple(map(torch.stack, zip(*items, strict=True)))
+
+    rows = TensorDataset(torch.tensor(X, dtype=torch.float32), torch.tensor(y))
+    model = fit(nets.classifier(iterator_train__collate_fn=collate), rows)
+    np.testing.assert_array_equal(
+        model.compression_set_, fit(nets.classifier(), rows).compression_set_
+    )

@@ -13,6 +13,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import PredefinedSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from skorch import NeuralNetClassifier
 from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 from skorch.dataset import Dataset, ValidSplit
 from skorch.helper import predefined_split
@@ -326,3 +327,65 @@ def test_a_module_that_holds_what_cannot_be_copied():
         fit(nets.classifier(with_handles)).predict_proba(X),
         fit(nets.classifier()).predict_proba(X),
     )
+
+
+class Tapped(nn.Module):
+    """Reads a layer's output through a hook that is a closure."""
+
+    def __init__(self):
+        super().__init__()
+        self.body, self.outputs = nets.mlp(), {}
+
+        def hook(layer, inputs, output, *, name="last"):
+            self.outputs[name] = output
+
+        self.body[-1].register_forward_hook(hook)
+
+    def forward(self, X):
+        self.body(X)
+        return self.outputs["last"]
+
+
+def traced():
+    return torch.fx.symbolic_trace(nets.mlp())
+
+
+@pytest.mark.parametrize("module", [Tapped, traced])
+def test_a_module_that_deepcopy_changes_gives_the_same_fit(module):
+    model, plain = fit(nets.classifier(module)), fit(nets.classifier())
+    for rows in (X[:7], X[7:14], X):
+        np.testing.assert_allclose(
+            model.predict_proba(rows), plain.predict_proba(rows), atol=1e-5
+        )
+
+
+def test_a_certified_net_with_a_hook_is_apart_from_the_original():
+    net = nets.classifier(Tapped, verbose=0).fit(X[:80], y[:80])
+    expected, last = net.predict_proba(X), net.module_.outputs["last"]
+    model = certify(net, X[80:], y[80:])
+    np.testing.assert_allclose(model.predict_proba(X), expected, atol=1e-6)
+    assert net.module_.outputs["last"] is last
+
+
+class OwnInfer(NeuralNetClassifier):
+    def infer(self, X):
+        return Lookup.forward(self.module_, X)  # Past the module's own forward.
+
+
+def test_layers_that_a_subclass_calls_do_not_write_while_they_predict():
+    model = fit(OwnInfer(Lookup, lr=0.5, max_epochs=5))
+    table = model.estimator_.module_.table
+    before, rows = table.weight.clone(), 3 * X
+    expected = model.predict_proba(rows)
+    assert torch.equal(table.weight, before)
+    export = pickle.dumps(to_sklearn(model))
+    assert b"p2l_sklearn" not in export
+    for each in map(pickle.loads, (export, pickle.dumps(model))):
+        np.testing.assert_allclose(each.predict_proba(rows), expected, atol=1e-6)
+
+
+def test_a_trained_net_that_shuffles_predicts_in_order():
+    net = nets.classifier(verbose=0).fit(X[:80], y[:80])
+    expected = net.predict(X)
+    net.iterator_valid__shuffle = True
+    np.testing.assert_array_equal(certify(net, X[80:], y[80:]).predict(X), expected)
