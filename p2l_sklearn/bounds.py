@@ -166,8 +166,10 @@ def _binomial_root(k: int, n: int, delta: float) -> float:
     if k == n:
         return 1.0
     root = float(special.betainccinv(k + 1, n - k, delta))
-    is_safe = partial(_cdf_is_below, k, n, delta)
-    return next(filter(is_safe, _steps_outward(root, 1)), 1.0)
+    for eps in _steps_outward(root, 1):
+        if _tails(k, n, _mp.mpf(eps))[0] * _CLEARLY < delta:
+            return eps
+    return 1.0
 
 
 def _solve(function: Callable[[float], float], low: float, high: float) -> float:
@@ -234,11 +236,6 @@ def _psi_exceeds_one(k: int, n: int, delta: float, eps: float, two_sided: bool) 
         beyond = near[0] - far[0] if near[0] < 0.5 else far[1] - near[1]
         total = above / 2 + beyond / 6
     return bool(delta * total > _CLEARLY * n * p * _pmf(k, n, p))
-
-
-def _cdf_is_below(k: int, n: int, delta: float, eps: float) -> bool:
-    """Tell whether P(Binomial(n, eps) <= k) < delta."""
-    return bool(_tails(k, n, _mp.mpf(eps))[0] * _CLEARLY < delta)
 
 
 def _pmf(k: int, n: int, p: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -58,7 +59,8 @@ def required_rows(
     target, expected = float(target_risk), float(expected_risk)
     n = _surely_enough(target, expected, level, power)
     while n:
-        failures = _likely_failures(n, expected, power)
+        chance_within = partial(binomial_cdf, n=n, p=expected)
+        failures = bisect_left(range(n), power, key=chance_within)
         fewest = _fewest_rows(failures, target, level, most=n)
         if fewest > n:
             break
@@ -89,11 +91,6 @@ def _surely_enough(target: float, expected: float, delta: float, power: float) -
             "hundreds of millions of rows are needed. Choose a higher target."
         )
     return math.ceil(size)
-
-
-def _likely_failures(n: int, risk: float, power: float) -> int:
-    """Return the count of failures that n rows stay within, with that chance."""
-    return bisect_left(range(n), True, key=lambda k: binomial_cdf(k, n, risk) >= power)
 
 
 def _fewest_rows(k: int, target: float, delta: float, most: int) -> int:

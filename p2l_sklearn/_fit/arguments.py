@@ -307,23 +307,20 @@ def check_fit_params(
         caveats += check_samplers(net, any(net is end for end in ends), len(table.y))
         if given := validation_rows(net):
             caveats.append(_check_validation_rows("train_split", given, X))
+    predict = getattr(last_step(base)[0], "predict", None) if table.params else None
+    shifting = (*_OFFSETS, *(signature(predict).parameters if predict else ()))
     for name, value in table.params.items():
         if name.endswith(_VALIDATION_ROWS) and value is not None:
             caveats.append(_check_validation_rows(name, arguments.params[name], X))
         elif name.endswith("sample_weight") and not is_validation_data(name):
             _check_weights(name, value, table.y, task)
-        elif table.is_per_row(name) and _shifts_predictions(name, last_step(base)[0]):
+        elif table.is_per_row(name) and name.rpartition("__")[2] in shifting:
             raise ValueError(
                 f"{name} changes each row's prediction, but the certified predict "
                 "takes X alone, so the model would be scored without it. Make it a "
                 "column of X, or subtract it from y."
             )
     return list(dict.fromkeys(caveats))
-
-
-def _shifts_predictions(name: str, last: Any) -> bool:
-    own = signature(last.predict).parameters if hasattr(last, "predict") else ()
-    return name.rpartition("__")[2] in (*_OFFSETS, *own)
 
 
 def _check_weights(name: str, weights: Any, y: Any, task: Task) -> None:

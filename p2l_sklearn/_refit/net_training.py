@@ -121,7 +121,10 @@ def train(net: Any, data: _rows.TrainingList) -> None:
     if weights is not None:  # The held-out rows' extra weight goes to the others.
         extra = weights[rows] - 1
         weights = 1 + extra * ((weights - 1).sum() / (extra.sum() or 1))
-        weighs = is_plain and _can_weigh(net.criterion_)
+        # A stock criterion can weigh the rows, if it takes a plain mean over them.
+        weighs = is_plain and _rows.library(net.criterion_) == "torch"
+        weighs &= getattr(net.criterion_, "reduction", None) == "mean"
+        weighs &= getattr(net.criterion_, "weight", None) is None
         if not (weighs and net.get_params_for("iterator_train").get("shuffle")):
             # Mixed, or the last batches of each epoch would hold nothing but picks.
             order = np.arange(len(rows)) if weighs else _rows.repeats(weights)
@@ -189,13 +192,6 @@ def quick_outputs(net: Any, X: Any) -> Any:
 def _is_plain(net: Any) -> bool:
     """Tell whether the user has added nothing to skorch's step. InLoop is ours."""
     return len(net.callbacks) == 1 and not net.get_params_for("callbacks")
-
-
-def _can_weigh(criterion: Any) -> bool:
-    """Tell whether this is a stock criterion that takes a plain mean over the rows."""
-    is_mean = getattr(criterion, "reduction", None) == "mean"
-    is_unweighted = getattr(criterion, "weight", None) is None
-    return _rows.library(criterion) == "torch" and is_mean and is_unweighted
 
 
 def _can_slice(net: Any, loader: str) -> bool:
