@@ -26,8 +26,7 @@ from p2l_sklearn._rows import chunks, has_columns, is_a, is_frame, is_lazy, libr
 Hashes = NDArray[np.uint64]
 
 MISSING = np.uint64(0x7FC00000)  # The bits of a single-precision NaN.
-_EPOCH = datetime(1970, 1, 1)
-_UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
+_EPOCH, _UTC_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def row_hashes(X: Any, y: Array) -> Hashes:

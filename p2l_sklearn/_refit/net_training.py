@@ -130,7 +130,8 @@ def train(net: Any, data: _rows.TrainingList) -> None:
             order = np.arange(len(rows)) if weighs else _rows.repeats(weights)
             order = order[torch.randperm(len(order)).numpy()]
             rows, weights = rows[order], weights[order] if weighs else None
-    X, y = _rows.take(data.X, rows), data.y[rows]
+    is_whole = np.array_equal(rows, np.arange(len(data)))  # Then X needs no copy.
+    X, y = data.X if is_whole else _rows.take(data.X, rows), data.y[rows]
     _avoid_last_batch_of_one(net, _cut_sampler(net, data, rows))
     if is_plain:
         with suppress(KeyboardInterrupt):  # As skorch does. Ctrl-C is raised again.
