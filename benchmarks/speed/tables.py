@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,27 +54,26 @@ def measure(problem: Problem) -> dict[str, Any]:
     name, base, X, y = problem
     wrapper = P2LRegressor if y.dtype.kind == "f" else P2LClassifier
 
-    def median(function: Any) -> float:
-        """Repeat what is quick. Each seed has its own k, so no bound is cached."""
-        times = [timed(lambda: function(0))[0]]
-        times += [timed(lambda s=s: function(s))[0] for s in (1, 2) if times[0] < 1.5]
-        return float(np.median(times))
-
     def hold_out(seed: int) -> None:
         cut = round(0.7 * len(y))
         with suppress(ValueError):  # An encoder refuses categories that it never saw.
             clone(base).fit(X[:cut], y[:cut]).predict(X[cut:])
 
+    def certified(seed: int, **params: Any) -> None:
+        wrapper(base, random_state=seed, **params).fit(X, y)
+
+    # In turn, since a machine's speed drifts. Each seed has its own k, so no bound is
+    # cached.
+    fits, runs = (hold_out, partial(certified, **BUDGET), certified), []
     with warnings.catch_warnings(action="ignore"):
-        held_out = median(hold_out)
-        default = median(lambda seed: wrapper(base, random_state=seed).fit(X, y))
-        budget = median(
-            lambda seed: wrapper(base, random_state=seed, **BUDGET).fit(X, y)
-        )
+        while len(runs) < 3 or (len(runs) < 9 and np.sum(runs) < 10):
+            runs.append([timed(partial(fit, len(runs)))[0] for fit in fits])
+    times = np.array(runs)
+    _, budget, default = np.median(times / times[:, :1], axis=0)
     return {
         "Base": name,
         "Rows": f"{len(y):,}",
-        "Hold-out, s": f"{held_out:.3g}",
-        "Budget": budget / held_out,
-        "Default": default / held_out,
+        "Hold-out, s": f"{np.median(times[:, 0]):.3g}",
+        "Budget": budget,
+        "Default": default,
     }
