@@ -34,8 +34,8 @@ class Masked(TwoInputs):
         return self.body(X.masked_fill(mask, 0))
 
 
-def classifier(module=mlp, **params):
-    return NeuralNetClassifier(module, **{"lr": 0.5, "max_epochs": 5, **params})
+def classifier(module=mlp, kind=NeuralNetClassifier, **params):
+    return kind(module, **{"lr": 0.5, "max_epochs": 5, **params})
 
 
 def binary(**params):
@@ -88,6 +88,25 @@ class Lookup(nn.Module):
 
     def forward(self, X):
         return self.body(X + self.table((X[:, 0].abs() * 50).long() % 400))
+
+
+class OwnInfer(NeuralNetClassifier):
+    def infer(self, X):
+        return Lookup.forward(self.module_, X)  # Past the module's own forward.
+
+
+class Hooked(Lookup):
+    """Reaches its table from a hook that is a closure."""
+
+    def __init__(self):
+        super().__init__()
+        self.body.register_forward_pre_hook(lambda _, inputs: self.shifted(*inputs))
+
+    def shifted(self, X):
+        return X + self.table((X[:, 0].abs() * 50).long() % 400)
+
+    def forward(self, X):
+        return self.body(X)
 
 
 def quantized():

@@ -104,11 +104,23 @@ def test_every_learner_and_input_with_a_target(name):
         (nets.quantized, lambda X, y: (nets.Items(X, y), None)),
         (nets.Lookup, lambda X, y: (X, y)),
         (nets.Tracking, lambda X, y: (X, y)),
+        (nets.Hooked, lambda X, y: (X, y)),
     ],
 )
 def test_datasets_and_layers_that_write_state(module, form, params):
+    assert_copies_of_one_row_change_nothing(form, params, module=module)
+
+
+@pytest.mark.parametrize("params", [{}, {"target_risk": 0.15}])
+def test_a_subclass_that_calls_layers_itself(params):
+    net = {"module": nets.Lookup, "kind": nets.OwnInfer}
+    assert_copies_of_one_row_change_nothing(lambda X, y: (X, y), params, **net)
+
+
+def assert_copies_of_one_row_change_nothing(form, params, **net):
+    """Replace all unpicked rows by the last of them, and fit again."""
     model, X, y, _ = build("net-callbacks", **params)
-    net = nets.classifier(module, batch_size=32, callbacks=model.estimator.callbacks)
+    net = nets.classifier(**net, batch_size=32, callbacks=model.estimator.callbacks)
     model.set_params(estimator=net).fit(*form(X, y))
     others = unpicked(model, N)
     assert model.n_rounds_ > 0
@@ -117,6 +129,10 @@ def test_datasets_and_layers_that_write_state(module, form, params):
     )
     twin = clone(model).fit(*form(X[keep], y[keep]))
     assert keep[twin.compression_set_].tolist() == model.compression_set_.tolist()
+    # The weights too: max_norm gives the same outputs whenever it rescales them.
+    weights = (each.estimator_.module_.state_dict().values() for each in (twin, model))
+    for first, second in zip(*weights, strict=True):
+        np.testing.assert_array_equal(first, second)
     rows = form(X, y)[0]
     np.testing.assert_array_equal(outputs(twin, rows), outputs(model, rows))
 

@@ -13,7 +13,6 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import PredefinedSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from skorch import NeuralNetClassifier
 from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 from skorch.dataset import Dataset, ValidSplit
 from skorch.helper import predefined_split
@@ -23,7 +22,7 @@ from torch.utils.data import DataLoader, SubsetRandomSampler, WeightedRandomSamp
 
 from p2l_sklearn import CertificateWarning, P2LClassifier, certify, replay, to_sklearn
 from tests import nets
-from tests.nets import Lookup, Tracking, quantized
+from tests.nets import Lookup, OwnInfer, Tracking, quantized
 from tests.support import blobs, refitted_on, unpicked
 
 X, y = blobs(160, noise=0.1)
@@ -365,11 +364,6 @@ def test_a_certified_net_with_a_hook_is_apart_from_the_original():
     model = certify(net, X[80:], y[80:])
     np.testing.assert_allclose(model.predict_proba(X), expected, atol=1e-6)
     assert net.module_.outputs["last"] is last
-
-
-class OwnInfer(NeuralNetClassifier):
-    def infer(self, X):
-        return Lookup.forward(self.module_, X)  # Past the module's own forward.
 
 
 def test_layers_that_a_subclass_calls_do_not_write_while_they_predict():
